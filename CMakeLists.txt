@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.22)
+project(shale VERSION 0.1.0 LANGUAGES C CXX)
+
+option(SHALE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SHALE_WERROR "Treat compiler warnings as errors" OFF)
+set(SHALE_ARCH native CACHE STRING "The processor to compile for, as -march takes it")
+set(SHALE_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
+set(SHALE_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO (when nvcc is found), ON or OFF")
+
+include(cmake/Compiler.cmake)
+include(cmake/Layers.cmake)
+
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+if(SHALE_TESTS)
+  enable_testing()
+  include(cmake/Testing.cmake)
+endif()
+
+foreach(layer runtime kernels nn io data models optim parallel engine launcher)
+  add_subdirectory(src/${layer})
+  if(SHALE_TESTS)
+    add_subdirectory(tests/${layer})
+  endif()
+endforeach()

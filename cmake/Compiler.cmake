@@ -1,0 +1,24 @@
+# Settings that every source file shares.
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_program(SHALE_CCACHE ccache)
+if(SHALE_CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${SHALE_CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${SHALE_CCACHE})
+endif()
+
+# Structs are filled with designated initializers, which leave fields at their defaults on purpose.
+set(warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${SHALE_WERROR}>:-Werror>)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
+if(SHALE_SANITIZE)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${SHALE_SANITIZE};-fno-sanitize-recover=all;-g1>")
+  add_link_options(-fsanitize=${SHALE_SANITIZE})
+endif()

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <shale/runtime/integers.h>
+
+namespace shale {
+
+enum class ModelInit : uint8_t { pretrained, random };
+enum class Precision : uint8_t { automatic, fp32, bf16, fp16, fp8 };
+enum class DeviceChoice : uint8_t { automatic, cpu, cuda };
+enum class OptimizerState : uint8_t { fp32, bf16 };
+enum class ScheduleName : uint8_t { cosine, constant, linear, wsd };
+
+// Everything that describes a run, with its defaults. docs/configuration.md explains each field.
+struct Config {
+  struct Model {
+    std::string path;
+    ModelInit init = ModelInit::pretrained;
+  } model;
+
+  struct Data {
+    std::vector<std::string> train;
+    int64_t seq_len = 2048;
+    bool shuffle = true;
+  } data;
+
+  struct Train {
+    // At most one is set; with neither, the run is one epoch.
+    std::optional<int64_t> steps;
+    std::optional<double> epochs;
+    int64_t global_batch = 64;
+    int64_t micro_batch = 4;
+    Precision precision = Precision::automatic;
+    DeviceChoice device = DeviceChoice::automatic;
+    int64_t seed = 0;
+    // Prints the time that each kernel took, at the end of the run.
+    bool profile = false;
+  } train;
+
+  struct Optimizer {
+    double lr = 1e-5;
+    std::array<double, 2> betas{0.9, 0.95};
+    double eps = 1e-8;
+    double weight_decay = 0.1;
+    // 0 turns clipping off.
+    double clip_norm = 1.0;
+    OptimizerState state = OptimizerState::fp32;
+  } optimizer;
+
+  struct Schedule {
+    ScheduleName name = ScheduleName::cosine;
+    int64_t warmup_steps = 0;
+    // The length of wsd's final decay; a tenth of the run when unset.
+    std::optional<int64_t> decay_steps;
+    // Where the decay ends, as a share of the peak rate.
+    double min_lr_ratio = 0.0;
+  } schedule;
+
+  struct Output {
+    std::filesystem::path dir;
+    bool export_model = true;
+    // Allows replacing the results of an earlier run in `dir`.
+    bool overwrite = false;
+  } output;
+};
+
+}  // namespace shale
