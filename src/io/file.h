@@ -1,0 +1,60 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <shale/runtime/integers.h>
+
+namespace shale {
+
+// An open regular file, read and written at offsets, so that threads may share it. A file to read that is missing,
+// forbidden or too short is an InputError; any other failure is an Error. Both name the file.
+class File {
+ public:
+  enum class Mode : uint8_t {
+    read,
+    create,  // A new, empty file takes the name. If that was a link, its target is left alone.
+    update,  // The contents are kept; a missing file is made.
+  };
+
+  explicit File(std::filesystem::path path, Mode mode = Mode::read);
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  ~File();
+
+  const std::filesystem::path& path() const { return path_; }
+  int64_t size() const;
+  void resize(int64_t size);
+
+  // All of `bytes`, or an exception.
+  void read(int64_t offset, std::span<std::byte> bytes) const;
+  std::string read(int64_t offset, int64_t size) const;
+  void write(int64_t offset, std::span<const std::byte> bytes);
+  void write(int64_t offset, std::string_view text) { write(offset, std::as_bytes(std::span(text))); }
+
+  // Returns once the contents are on the disk. Some file systems report a full disk only here.
+  void sync();
+
+  // Takes the file's flock until it is closed or the process dies; false if someone else holds it.
+  bool try_lock();
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_ = -1;
+};
+
+// A whole file. One larger than `max_bytes` is refused unread.
+std::string read_file(const std::filesystem::path& file, int64_t max_bytes);
+
+// Replaces `file` in one step, durably: a reader finds the old contents or the new.
+void write_file(const std::filesystem::path& file, std::string_view contents);
+
+// Returns once a file's contents, or the names in a folder, are on the disk.
+void sync_path(const std::filesystem::path& path);
+
+// Throws if `start`, the first bytes of `file`, is the placeholder that git leaves when git-lfs is not installed.
+void refuse_lfs_pointer(const std::filesystem::path& file, std::string_view start);
+
+}  // namespace shale

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <shale/io/file.h>
+#include <shale/io/safetensors.h>
+
+// The weights of a Hugging Face folder: model.safetensors, or shards and their index.
+namespace shale {
+
+// Checks every header and file size on construction. Reads with pread, since mapped pages would count as resident
+// memory. Threads may share a reader.
+class WeightReader {
+ public:
+  explicit WeightReader(const std::filesystem::path& folder);
+
+  // In the order of their bytes.
+  const std::vector<StoredTensor>& tensors() const { return tensors_; }
+  // Null if there is none.
+  const StoredTensor* find(std::string_view name) const;
+  const std::filesystem::path& file_of(std::string_view name) const;
+
+  // Elements [first, first + values.size()) of the flattened tensor. Unless it is stored as fp32, bf16 or fp16, this
+  // is an InputError.
+  void read(std::string_view name, int64_t first, std::span<float> values) const;
+  // Whether two tensors have the same shape and values, as a tied head that was stored twice has.
+  bool equal(std::string_view a, std::string_view b) const;
+
+ private:
+  struct Place {
+    size_t tensor;
+    size_t file;
+    int64_t offset;
+    std::string format;
+  };
+
+  void add_file(const std::filesystem::path& path);
+  const Place& place_of(std::string_view name) const;
+
+  std::filesystem::path folder_;
+  std::vector<File> files_;
+  std::vector<StoredTensor> tensors_;
+  std::map<std::string, Place, std::less<>> places_;
+};
+
+// Takes pieces of tensors in any order, and holds none of them. Tensors go to model.safetensors or, past
+// `max_file_bytes`, to shards in the order given. Weights that the folder already had are removed.
+class WeightWriter {
+ public:
+  WeightWriter(const std::filesystem::path& folder, std::vector<StoredTensor> tensors,
+               int64_t max_file_bytes = 5'000'000'000);
+
+  // Elements [first, first + values.size()) of the flattened tensor, narrowed to its dtype. Each is written once.
+  void write(std::string_view name, int64_t first, std::span<const float> values);
+  // Checks that every element was written, and returns once all is on the disk. Until then the files are unreadable.
+  void finish();
+
+ private:
+  struct Place {
+    StoredTensor tensor;
+    size_t file;
+    int64_t offset;
+    std::map<int64_t, int64_t> unwritten;  // The first element of each gap, by the gap's end.
+  };
+  struct Shard {
+    File file;
+    std::string header;
+  };
+
+  std::filesystem::path folder_;
+  std::vector<Shard> shards_;
+  std::map<std::string, Place, std::less<>> places_;
+};
+
+}  // namespace shale

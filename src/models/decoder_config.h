@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <shale/models/rope_scaling.h>
+#include <shale/runtime/dtype.h>
+
+namespace shale {
+
+// The architecture of a dense decoder: Llama, Mistral, Qwen2 or Qwen3.
+struct DecoderConfig {
+  std::string family;  // The config's model_type.
+  int64_t vocab = 0;
+  int64_t hidden = 0;
+  int64_t mlp = 0;
+  int64_t layers = 0;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_dim = 0;
+  int64_t max_positions = 0;
+  float norm_eps = 0;
+  float init_std = 0;
+  bool tied = false;
+  bool qkv_bias = false;
+  bool out_bias = false;
+  bool mlp_bias = false;
+  bool qk_norm = false;
+  std::optional<int64_t> pad_token;  // nn.Embedding's padding_idx: lookups of this row get no gradient.
+  std::vector<int64_t> windows;      // For each layer, how many tokens a query sees, itself included; 0 is all.
+  RopeFrequencies rope;
+  DType stored_dtype = DType::f32;
+};
+
+// Reads the folder's config.json with the defaults of transformers. Whatever would change the math and is not
+// implemented is an InputError that names the key.
+DecoderConfig read_decoder_config(const std::filesystem::path& folder);
+
+}  // namespace shale

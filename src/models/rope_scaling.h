@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include <shale/io/json_fields.h>
+
+namespace shale {
+
+struct RopeFrequencies {
+  std::vector<float> inverse;  // head_dim / 2 values, as transformers' inv_freq.
+  float scale = 1;             // Multiplies cos and sin (YaRN).
+};
+
+// The frequencies that a model's config asks for, in the spelling of transformers 4 or 5.
+RopeFrequencies read_rope(const JsonFields& config, int64_t head_dim, int64_t max_positions);
+
+}  // namespace shale
