@@ -1,0 +1,55 @@
+#pragma once
+
+#include <vector>
+
+#include <shale/data/dataset.h>
+
+namespace shale {
+
+// One pass: rows joined with no padding. It may hold no row at all.
+struct Batch {
+  std::vector<int32_t> ids;
+  // For each token, the id to predict from it, or no_target.
+  std::vector<int32_t> targets;
+  // Where each row starts, and then the end.
+  std::vector<int32_t> offsets{0};
+};
+
+// One rank's share of a step.
+struct StepBatches {
+  // At least one, and equally many on every rank.
+  std::vector<Batch> passes;
+  // Of the whole step, on all ranks.
+  int64_t tokens = 0;
+  int64_t targets = 0;
+};
+
+struct BatchOptions {
+  int64_t global_batch = 1;
+  // The most tokens that a pass may hold: micro_batch * seq_len.
+  int64_t pass_tokens = 0;
+  bool shuffle = true;
+  uint64_t seed = 0;
+  int rank = 0;
+  int ranks = 1;
+};
+
+// Which rows each step trains on, and where. A step's rows follow from the seed and the step alone, so ranks agree
+// without communicating, and a run can go on from any step on any number of ranks.
+class Batches {
+ public:
+  Batches(Dataset dataset, BatchOptions options);
+
+  // The last step of an epoch takes the rows that are left.
+  int64_t steps_per_epoch() const { return ceil_div(dataset_.size(), options_.global_batch); }
+  // Steps count from 1, and run on through the epochs.
+  StepBatches step(int64_t step) const;
+
+ private:
+  std::vector<int64_t> rows_of(int64_t step) const;
+
+  Dataset dataset_;
+  BatchOptions options_;
+};
+
+}  // namespace shale
