@@ -9,11 +9,7 @@ set(SHALE_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO (when nvcc is fo
 
 include(cmake/Compiler.cmake)
 include(cmake/Layers.cmake)
-
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(Threads REQUIRED)
+include(cmake/Libraries.cmake)
 
 if(SHALE_TESTS)
   enable_testing()

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <shale/kernels/adamw.h>
+#include <shale/kernels/attention_tiles.h>
+#include <shale/kernels/copy.h>
+#include <shale/kernels/cross_entropy.h>
+#include <shale/kernels/fp8.h>
+#include <shale/kernels/rms_norm.h>
+#include <shale/kernels/rotary.h>
+#include <shale/kernels/rows.h>
+#include <shale/kernels/sums.h>
+#include <shale/kernels/swiglu.h>
+
+namespace shale::kernels {
+
+// Every device's driver is compiled for these.
+using AllKernels =
+    KernelList<Clear, Copy, Narrow, Widen, Add, SumRows, SumSquares, AddToTotal, RmsNorm, RmsNormBackward, SwiGlu,
+               SwiGluBackward, RotaryAngles, RotateHeads, RotateHeadsBackward, TakeRows, PutRows, AddRows, CrossEntropy,
+               AddGradient, AdamW, LargestMagnitude, ChooseScale, Quantize<Float8E4M3>, Quantize<Float8E5M2>, PadRows,
+               SoftmaxTile, FinishTile, OutputDots, SoftmaxTileBackward>;
+
+}  // namespace shale::kernels

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cmath>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <shale/runtime/view.h>
+
+namespace shale::kernels {
+
+// Causal attention within each sequence of a batch that has no padding. Matrices are [tokens, heads * head_dim], and
+// there is at least one token.
+struct Attention {
+  View q;
+  View k;
+  View v;
+  View out;
+  // fp32 [tokens, heads], in an order of the device's choosing: forward writes it for backward to read.
+  View log_sums;
+  // On the host: where each sequence starts, and where the last ends.
+  std::shared_ptr<const std::vector<int32_t>> offsets;
+  int64_t head_dim;
+  // How many keys a query sees, its own included; 0 for all.
+  int64_t window;
+
+  int64_t heads() const { return q.columns / head_dim; }
+  int64_t kv_heads() const { return k.columns / head_dim; }
+  int64_t sequences() const { return std::ssize(*offsets) - 1; }
+  int64_t length(int64_t sequence) const { return (*offsets)[sequence + 1] - (*offsets)[sequence]; }
+  int64_t longest() const {
+    int64_t most = 0;
+    for (int64_t sequence = 0; sequence < sequences(); ++sequence) most = larger(most, length(sequence));
+    return most;
+  }
+  float scale() const { return 1.0F / std::sqrt(static_cast<float>(head_dim)); }
+  std::string label() const { return "attention"; }
+};
+
+// All four gradients are contiguous.
+struct AttentionBackward {
+  Attention forward;
+  View dout;
+  View dq;
+  View dk;
+  View dv;
+
+  std::string label() const { return "attention backward"; }
+};
+
+}  // namespace shale::kernels

@@ -1,0 +1,188 @@
+#pragma once
+
+#include <shale/kernels/attention.h>
+#include <shale/kernels/attention_tiles.h>
+#include <shale/kernels/copy.h>
+#include <shale/kernels/gemm.h>
+#include <shale/kernels/launch.h>
+
+namespace shale::kernels {
+
+struct TileSize {
+  // Queries times the heads in a group; a tile comes close to this.
+  int64_t rows;
+  // A multiple of 32.
+  int64_t keys;
+};
+
+// Attention as GEMMs and row kernels on tiles, in memory that grows with a sequence's length and not with its square.
+// The work divides into independent parts, one for each key head of each sequence. `Run` is called with each task.
+template <class Run>
+class BlockedAttention {
+ public:
+  // With a null workspace, it only serves to tell how large one must be.
+  BlockedAttention(const Attention& task, TileSize tile, std::byte* workspace, Run run)
+      : task_(task),
+        run_(run),
+        dtype_(task.q.dtype),
+        dim_(task.head_dim),
+        group_(task.heads() / task.kv_heads()),
+        workspace_(reinterpret_cast<int64_t>(workspace)) {
+    const int64_t longest = round_up(task.longest(), grain);
+    tile_queries_ = smaller(longest, larger(grain, tile.rows / group_ / grain * grain));
+    tile_keys_ = smaller(longest, tile.keys);
+    const int64_t tile_rows = tile_queries_ * group_;
+    for (View* keys : {&k_, &v_}) *keys = carve(dtype_, longest, dim_);
+    for (View* keys : {&dk_, &dv_}) *keys = carve(DType::f32, longest, dim_);
+    for (View* queries : {&q_, &dout_}) *queries = carve(dtype_, tile_rows, dim_);
+    for (View* scores : {&scores_, &dweights_}) *scores = carve(DType::f32, tile_rows, tile_keys_);
+    for (View* weights : {&weights_, &dscores_}) *weights = carve(dtype_, tile_rows, tile_keys_);
+    for (View* numbers : {&peaks_, &sums_, &dots_}) *numbers = carve(DType::f32, 1, tile_rows);
+    results_ = carve(DType::f32, tile_rows, dim_);
+  }
+
+  int64_t workspace_bytes() const { return carved_; }
+  int64_t parts() const { return task_.sequences() * task_.kv_heads(); }
+
+  void forward(int64_t part) {
+    start(part);
+    each_query_tile([&](int64_t first, int64_t queries, int64_t rows) {
+      const View results = results_.slice_rows(0, rows);
+      each_key_tile(first, queries, [&](const TilePlace& place, bool first_tile) {
+        const View scores = tile(scores_, rows, place);
+        const View weights = tile(weights_, rows, place);
+        run_(Gemm{as_is(q_.slice_rows(0, rows)), transpose(keys_of(k_, place)), scores});
+        kernel<SoftmaxTile>({rows, place.keys}, scores, weights, peaks_, sums_, results, place, dim_, task_.scale(),
+                            first_tile);
+        run_(Gemm{as_is(weights), as_is(keys_of(v_, place)), results, first_tile ? View{} : results});
+      });
+      kernel<FinishTile>({queries * group_, dim_}, results, peaks_, sums_, query_heads(task_.out, first, queries),
+                         log_sums(first, queries), group_, dim_);
+    });
+  }
+
+  void backward(int64_t part, const AttentionBackward& gradients) {
+    start(part);
+    for (const View& sum : {dk_, dv_}) {
+      run_(make_launch<Clear>(DType::f32, {padded_, dim_}, sum, Chunks{padded_ * dim_, dim_}));
+    }
+    each_query_tile([&](int64_t first, int64_t queries, int64_t rows) {
+      const View q = q_.slice_rows(0, rows);
+      const View dout = dout_.slice_rows(0, rows);
+      const View dq = results_.slice_rows(0, rows);
+      const View dout_given = query_heads(gradients.dout, first, queries);
+      pad(dout_given, dout_, rows / group_);
+      kernel<OutputDots>({queries * group_, dim_}, query_heads(task_.out, first, queries), dout_given, dots_, group_,
+                         dim_);
+      each_key_tile(first, queries, [&](const TilePlace& place, bool first_tile) {
+        const View scores = tile(scores_, rows, place);
+        const View dweights = tile(dweights_, rows, place);
+        const View weights = tile(weights_, rows, place);
+        const View dscores = tile(dscores_, rows, place);
+        run_(Gemm{as_is(q), transpose(keys_of(k_, place)), scores});
+        run_(Gemm{as_is(dout), transpose(keys_of(v_, place)), dweights});
+        kernel<SoftmaxTileBackward>({rows, place.keys}, scores, dweights, log_sums(first, queries), dots_, weights,
+                                    dscores, place, task_.scale());
+        run_(Gemm{transpose(weights), as_is(dout), keys_of(dv_, place), keys_of(dv_, place)});
+        run_(Gemm{transpose(dscores), as_is(q), keys_of(dk_, place), keys_of(dk_, place)});
+        run_(Gemm{as_is(dscores), as_is(keys_of(k_, place)), dq, first_tile ? View{} : dq});
+      });
+      narrow_into(query_heads(gradients.dq, first, queries), dq);
+    });
+    narrow_into(key_head(gradients.dk), dk_);
+    narrow_into(key_head(gradients.dv), dv_);
+  }
+
+ private:
+  // Tiles are padded to multiples of this, so that rows of any length need only a few shapes of GEMM.
+  static constexpr int64_t grain = 32;
+
+  View carve(DType dtype, int64_t rows, int64_t columns) {
+    const View view = View::dense(reinterpret_cast<std::byte*>(workspace_ + carved_), dtype, rows, columns);
+    carved_ += round_up(view.bytes(), Allocator::alignment);
+    return view;
+  }
+
+  void start(int64_t part) {
+    const int64_t sequence = part / task_.kv_heads();
+    kv_head_ = part % task_.kv_heads();
+    first_token_ = (*task_.offsets)[sequence];
+    length_ = task_.length(sequence);
+    padded_ = round_up(length_, grain);
+    pad(key_head(task_.k), k_, padded_);
+    pad(key_head(task_.v), v_, padded_);
+  }
+
+  // Puts each tile of queries in `q_`, and visits it with the count of its real queries and of its padded rows.
+  template <class Visit>
+  void each_query_tile(Visit visit) {
+    for (int64_t first = 0; first < length_; first += tile_queries_) {
+      const int64_t queries = smaller(tile_queries_, length_ - first);
+      pad(query_heads(task_.q, first, queries), q_, round_up(queries, grain));
+      visit(first, queries, round_up(queries, grain) * group_);
+    }
+  }
+
+  // Visits the tiles of keys that some of these queries see.
+  template <class Visit>
+  void each_key_tile(int64_t first_query, int64_t queries, Visit visit) const {
+    const int64_t begin = task_.window > 0 ? larger(0, first_query + 1 - task_.window) / grain * grain : 0;
+    const int64_t end = first_query + round_up(queries, grain);
+    for (int64_t key = begin; key < end; key += tile_keys_) {
+      visit(TilePlace{first_query, key, smaller(tile_keys_, end - key), group_, length_, task_.window}, key == begin);
+    }
+  }
+
+  View key_head(View all) const { return all.slice_rows(first_token_, length_).slice_columns(kv_head_ * dim_, dim_); }
+  View query_heads(View all, int64_t first, int64_t queries) const {
+    return all.slice_rows(first_token_ + first, queries).slice_columns(kv_head_ * group_ * dim_, group_ * dim_);
+  }
+  View log_sums(int64_t first, int64_t queries) const {
+    return task_.log_sums.slice_rows(first_token_ + first, queries).slice_columns(kv_head_ * group_, group_);
+  }
+  static View keys_of(View all, const TilePlace& place) { return all.slice_rows(place.first_key, place.keys); }
+  static View tile(View buffer, int64_t rows, const TilePlace& place) {
+    return View::dense(buffer.data, buffer.dtype, rows, place.keys);
+  }
+
+  void pad(View from, View buffer, int64_t rows) {
+    kernel<PadRows>({rows, from.columns}, from, View::dense(buffer.data, dtype_, rows, from.columns), from.rows,
+                    from.columns);
+  }
+  void narrow_into(View to, View buffer) {
+    kernel<Narrow>({to.rows, to.columns}, View::dense(buffer.data, DType::f32, to.rows, to.columns), to,
+                   Chunks{to.size(), to.columns});
+  }
+  template <class Kernel, class... Arguments>
+  void kernel(Grid grid, const Arguments&... arguments) {
+    run_(make_launch<Kernel>(dtype_, grid, arguments...));
+  }
+
+  const Attention& task_;
+  Run run_;
+  DType dtype_;
+  int64_t dim_;
+  int64_t group_;
+  int64_t tile_queries_;
+  int64_t tile_keys_;
+
+  int64_t workspace_;
+  int64_t carved_ = 0;
+  View k_, v_, dk_, dv_;
+  View q_, dout_, results_;
+  View scores_, dweights_, weights_, dscores_;
+  View peaks_, sums_, dots_;
+
+  // The current part.
+  int64_t kv_head_ = 0;
+  int64_t first_token_ = 0;
+  int64_t length_ = 0;
+  int64_t padded_ = 0;
+};
+
+// The workspace for one part at a time.
+inline int64_t blocked_workspace_bytes(const Attention& task, TileSize tile) {
+  return BlockedAttention(task, tile, nullptr, nullptr).workspace_bytes();
+}
+
+}  // namespace shale::kernels

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+// GCC 12 mistakes the AVX-512 intrinsics' placeholder arguments for uninitialised variables.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <Eigen/Core>
+#pragma GCC diagnostic pop
+
+#include <shale/runtime/floats.h>
+
+namespace shale::kernels::cpu {
+
+// One vector register of fp32 values. Wrapping Eigen's array makes every operation eager, so kernels may use `auto`.
+struct Lanes {
+#ifdef __AVX512F__
+  static constexpr int size = 16;
+#else
+  static constexpr int size = 8;
+#endif
+  using Array = Eigen::Array<float, size, 1>;
+
+  Array values;
+
+  Lanes() = default;
+  Lanes(float value) : values(Array::Constant(value)) {}
+  template <class Expression>
+  Lanes(const Eigen::ArrayBase<Expression>& expression) : values(expression) {}
+
+  float& operator[](int lane) { return values.data()[lane]; }
+  float operator[](int lane) const { return values.data()[lane]; }
+
+  friend Lanes operator+(const Lanes& a, const Lanes& b) { return a.values + b.values; }
+  friend Lanes operator-(const Lanes& a, const Lanes& b) { return a.values - b.values; }
+  friend Lanes operator*(const Lanes& a, const Lanes& b) { return a.values * b.values; }
+  friend Lanes operator/(const Lanes& a, const Lanes& b) { return a.values / b.values; }
+  friend Lanes max(const Lanes& a, const Lanes& b) { return a.values.max(b.values); }
+  friend Lanes exp(const Lanes& x) { return x.values.exp(); }
+  friend Lanes sqrt(const Lanes& x) { return x.values.sqrt(); }
+  friend Lanes sine(const Lanes& x) { return x.values.sin(); }
+  friend Lanes cosine(const Lanes& x) { return x.values.cos(); }
+};
+
+template <class T>
+using Packet = std::array<T, Lanes::size>;
+
+template <class T>
+Lanes unpack(const Packet<T>& packet) {
+  Lanes lanes;
+  for (int lane = 0; lane < Lanes::size; ++lane) lanes[lane] = packet[lane].to_float();
+  return lanes;
+}
+
+template <class T>
+Packet<T> pack(const Lanes& lanes) {
+  Packet<T> packet;
+  for (int lane = 0; lane < Lanes::size; ++lane) packet[lane] = T::from(lanes[lane]);
+  return packet;
+}
+
+template <>
+inline Lanes unpack(const Packet<float>& packet) {
+  return Lanes::Array::Map(packet.data());
+}
+
+template <>
+inline Packet<float> pack(const Lanes& lanes) {
+  return same_bits<Packet<float>>(lanes);
+}
+
+// Compilers find these instructions only when told.
+#if defined(__AVX512F__)
+template <>
+inline Lanes unpack(const Packet<BFloat16>& packet) {
+  return same_bits<Lanes>(_mm512_slli_epi32(_mm512_cvtepu16_epi32(same_bits<__m256i>(packet)), 16));
+}
+template <>
+inline Lanes unpack(const Packet<Float16>& packet) {
+  return same_bits<Lanes>(_mm512_cvtph_ps(same_bits<__m256i>(packet)));
+}
+template <>
+inline Packet<Float16> pack(const Lanes& lanes) {
+  return same_bits<Packet<Float16>>(_mm512_cvtps_ph(same_bits<__m512>(lanes), _MM_FROUND_TO_NEAREST_INT));
+}
+#ifdef __AVX512BF16__
+template <>
+inline Packet<BFloat16> pack(const Lanes& lanes) {
+  return same_bits<Packet<BFloat16>>(_mm512_cvtneps_pbh(same_bits<__m512>(lanes)));
+}
+#endif
+#elif defined(__AVX2__) && defined(__F16C__)
+template <>
+inline Lanes unpack(const Packet<BFloat16>& packet) {
+  return same_bits<Lanes>(_mm256_slli_epi32(_mm256_cvtepu16_epi32(same_bits<__m128i>(packet)), 16));
+}
+template <>
+inline Lanes unpack(const Packet<Float16>& packet) {
+  return same_bits<Lanes>(_mm256_cvtph_ps(same_bits<__m128i>(packet)));
+}
+template <>
+inline Packet<Float16> pack(const Lanes& lanes) {
+  return same_bits<Packet<Float16>>(_mm256_cvtps_ph(same_bits<__m256>(lanes), _MM_FROUND_TO_NEAREST_INT));
+}
+#endif
+
+}  // namespace shale::kernels::cpu

@@ -1,0 +1,83 @@
+#include <atomic>
+#include <exception>
+
+#include <shale/kernels/all.h>
+#include <shale/kernels/blocked_attention.h>
+#include <shale/kernels/cpu/driver.h>
+#include <shale/kernels/cpu/gemm.h>
+#include <shale/kernels/cpu/tasks.h>
+#include <shale/runtime/cpu/host_stream.h>
+
+namespace shale::kernels::cpu {
+namespace {
+
+template <class Task>
+void define(Device& device) {
+  device.define<Task>([](const Task& task, Stream& stream, std::byte* /*workspace*/) {
+    HostStream::of(stream).enqueue([task] { run(task); });
+  });
+}
+
+template <class... Kernels>
+void define_each(Device& device, KernelList<Kernels...> /*list*/) {
+  (define<Launch<Kernels>>(device), ...);
+}
+
+// A tile's scores, weights and their gradients stay in a core's second-level cache.
+constexpr TileSize attention_tile{.rows = 192, .keys = 256};
+
+// Threads take parts of their own when there are enough. Otherwise they all work on each tile.
+int attention_workers(const Attention& task) {
+  const int64_t parts = task.sequences() * task.kv_heads();
+  return 2 * parts > omp_get_max_threads() ? static_cast<int>(smaller(parts, omp_get_max_threads())) : 1;
+}
+
+int64_t attention_workspace(const Attention& task) {
+  return attention_workers(task) * blocked_workspace_bytes(task, attention_tile);
+}
+
+template <class Visit>
+void each_attention_part(const Attention& task, int workers, std::byte* workspace, Visit visit) {
+  std::atomic<int64_t> next_part = 0;
+  const auto work = [&](int worker) {
+    BlockedAttention attention(task, attention_tile, workspace + worker * blocked_workspace_bytes(task, attention_tile),
+                               [](const auto& step) { run(step); });
+    for (int64_t part = next_part++; part < attention.parts(); part = next_part++) visit(attention, part);
+  };
+  if (workers == 1) return work(0);
+
+  std::exception_ptr failure;
+#pragma omp parallel num_threads(workers)
+  try {
+    omp_set_num_threads(1);
+    work(omp_get_thread_num());
+  } catch (...) {
+#pragma omp critical
+    failure = std::current_exception();
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace
+
+void define_tasks(Device& device) {
+  define_each(device, AllKernels{});
+  define<Gemm>(device);
+  device.define<Attention>(
+      [](const Attention& task, Stream& stream, std::byte* workspace) {
+        HostStream::of(stream).enqueue([=, workers = attention_workers(task)] {
+          each_attention_part(task, workers, workspace, [](auto& attention, int64_t part) { attention.forward(part); });
+        });
+      },
+      attention_workspace);
+  device.define<AttentionBackward>(
+      [](const AttentionBackward& task, Stream& stream, std::byte* workspace) {
+        HostStream::of(stream).enqueue([=, workers = attention_workers(task.forward)] {
+          each_attention_part(task.forward, workers, workspace,
+                              [&](auto& attention, int64_t part) { attention.backward(part, task); });
+        });
+      },
+      [](const AttentionBackward& task) { return attention_workspace(task.forward); });
+}
+
+}  // namespace shale::kernels::cpu

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstring>
+
+#include <shale/kernels/columns.h>
+#include <shale/kernels/cpu/lanes.h>
+
+namespace shale::kernels::cpu {
+
+struct Memory {
+  using Lanes = cpu::Lanes;
+
+  template <class T>
+  static Lanes load(const T* from) {
+    Packet<T> packet;
+    std::memcpy(&packet, from, sizeof(packet));
+    return unpack(packet);
+  }
+  template <class T>
+  static void store(T* to, const Lanes& lanes) {
+    const Packet<T> packet = pack<T>(lanes);
+    std::memcpy(to, &packet, sizeof(packet));
+  }
+
+  // Rare, so kept out of the kernels' code.
+  template <class T>
+  [[gnu::noinline]] static Lanes load_some(const T* from, int count) {
+    Packet<T> packet{};
+    std::memcpy(&packet, from, count * sizeof(T));
+    return unpack(packet);
+  }
+  template <class T>
+  [[gnu::noinline]] static void store_some(T* to, Lanes lanes, int count) {
+    const Packet<T> packet = pack<T>(lanes);
+    std::memcpy(to, &packet, count * sizeof(T));
+  }
+};
+
+// On the CPU a team is one thread.
+template <class T>
+struct Team {
+  using Element = T;
+  using Lanes = cpu::Lanes;
+
+  template <class Visit>
+  void each(int64_t count, Visit visit) const {
+    int64_t first = 0;
+    for (; first + Lanes::size <= count; first += Lanes::size) visit(Columns<Memory, T, true>{first, Lanes::size});
+    if (first < count) visit(Columns<Memory, T, false>{first, static_cast<int>(count - first)});
+  }
+
+  float sum(const Lanes& lanes) const { return lanes.values.sum(); }
+  float max(const Lanes& lanes) const { return lanes.values.maxCoeff(); }
+  bool leads() const { return true; }
+};
+
+}  // namespace shale::kernels::cpu

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <shale/kernels/kernel.h>
+
+namespace shale::kernels {
+
+// The loss of each row of logits, which it then replaces with their gradient times `gradient_scale`.
+struct CrossEntropy {
+  static constexpr auto name = "cross entropy";
+  Out logits;
+  Indices targets;
+  Floats losses;
+  int64_t classes;
+  float gradient_scale;
+
+  template <class Team>
+  SHALE_KERNEL void operator()(const Team& team, int64_t row) const {
+    using Lanes = typename Team::Lanes;
+    const int64_t target = targets[0][row];
+    // Each lane keeps its sum relative to its own running maximum, so that one reading finds both.
+    Lanes peaks = lowest_logit;
+    Lanes sums = 0.0F;
+    Lanes target_logit = 0.0F;
+    team.each(classes, [&](auto at) {
+      const Lanes value = only_columns(at, 0, classes, at.load(logits[row]), lowest_logit);
+      const Lanes higher = max(peaks, value);
+      sums = sums * exp(peaks - higher) + exp(value - higher);
+      peaks = higher;
+      target_logit = target_logit + only_columns(at, target, target + 1, value, 0.0F);
+    });
+    const float peak = team.max(peaks);
+    const float sum = team.sum(sums * exp(peaks - peak));
+    const float loss = logf(sum) + (peak - team.sum(target_logit));
+    if (team.leads()) losses[0][row] = loss;
+
+    const float scale = gradient_scale / sum;
+    team.each(classes, [&](auto at) {
+      const Lanes hit = only_columns(at, target, target + 1, Lanes(gradient_scale), 0.0F);
+      at.store(logits[row], exp(at.load(logits[row]) - peak) * scale - hit);
+    });
+  }
+};
+
+}  // namespace shale::kernels

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <shale/kernels/kernel.h>
+#include <shale/runtime/device.h>
+#include <shale/runtime/error.h>
+
+namespace shale::kernels {
+namespace detail {
+
+template <class T>
+constexpr DType dtype_of(DType element) {
+  using Value = std::remove_const_t<T>;
+  if constexpr (std::is_same_v<Value, Element>) return element;
+  if constexpr (std::is_same_v<Value, float>) return DType::f32;
+  return std::is_same_v<Value, int32_t> ? DType::i32 : DType::u8;
+}
+
+// A view on its way to a kernel's operand, whose type says what dtype it must have.
+struct CheckedView {
+  View view;
+  DType element;
+  const char* kernel;
+
+  template <class T>
+  operator Matrix<T>() const {
+    if (const DType wanted = dtype_of<T>(element); view && view.dtype != wanted) {
+      throw Error("{} needs {} values, but was given {}", kernel, name_of(wanted), name_of(view.dtype));
+    }
+    return {view.data, view.stride};
+  }
+};
+
+template <class Argument>
+auto operand(const Argument& argument, DType element, const char* kernel) {
+  if constexpr (std::is_convertible_v<Argument, View>) {
+    return CheckedView{argument, element, kernel};
+  } else {
+    return argument;
+  }
+}
+
+template <class Argument>
+bool is_aligned(const Argument& argument) {
+  if constexpr (std::is_convertible_v<Argument, View>) {
+    const View view = argument;
+    const int64_t row_bytes = view.rows > 1 ? view.stride * size_of(view.dtype) : 0;
+    return (reinterpret_cast<int64_t>(view.data) | row_bytes) % 16 == 0;
+  }
+  return true;
+}
+
+}  // namespace detail
+
+// The arguments fill the kernel's fields in order, with a tensor or a view for each Matrix.
+template <class Kernel, class... Arguments>
+Launch<Kernel> make_launch(DType dtype, Grid grid, const Arguments&... arguments) {
+  if (dtype != DType::f32 && dtype != DType::bf16 && dtype != DType::f16) {
+    throw Error("{} cannot work on {} values", Kernel::name, name_of(dtype));
+  }
+  return {Kernel{detail::operand(arguments, dtype, Kernel::name)...}, grid, dtype,
+          grid.width % 8 == 0 && (detail::is_aligned(arguments) && ...)};
+}
+
+// Runs the kernel on the compute stream.
+template <class Kernel, class... Arguments>
+void launch(Device& device, DType dtype, Grid grid, const Arguments&... arguments) {
+  device.run(make_launch<Kernel>(dtype, grid, arguments...));
+}
+
+}  // namespace shale::kernels

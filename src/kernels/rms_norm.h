@@ -1,0 +1,87 @@
+#pragma once
+
+#include <shale/kernels/kernel.h>
+
+namespace shale::kernels {
+
+template <class Team>
+SHALE_KERNEL float inverse_rms(const Team& team, const typename Team::Lanes& squares, int64_t width, float eps) {
+  return 1.0F / sqrtf(team.sum(squares) / static_cast<float>(width) + eps);
+}
+
+// For y = x * inverse * weight, with g = dy * weight, the input's gradient is g * inverse - x * this factor.
+template <class Team>
+SHALE_KERNEL float rms_pull(const Team& team, const typename Team::Lanes& g_times_x, int64_t width, float inverse) {
+  return team.sum(g_times_x) / static_cast<float>(width) * inverse * inverse * inverse;
+}
+
+// Adds to a row of partial sums, which the first row of a group starts afresh.
+template <class At, class Lanes>
+SHALE_KERNEL void add_to_partial(const At& at, float* partial, const Lanes& values, bool first) {
+  at.store(partial, first ? values : values + at.load(partial));
+}
+
+struct RmsNorm {
+  static constexpr auto name = "rms norm";
+  In x;
+  In weight;
+  Out y;
+  int64_t width;
+  float eps;
+
+  template <class Team>
+  SHALE_KERNEL void operator()(const Team& team, int64_t row) const {
+    typename Team::Lanes squares = 0.0F;
+    team.each(width, [&](auto at) {
+      const auto value = at.load(x[row]);
+      squares = squares + value * value;
+    });
+    const float inverse = inverse_rms(team, squares, width, eps);
+    team.each(width, [&](auto at) { at.store(y[row], at.load(x[row]) * inverse * at.load(weight[0])); });
+  }
+};
+
+// An item is a group of rows, and leaves its share of the weight's gradient in one row of `dweight_partials`.
+struct RmsNormBackward {
+  static constexpr auto name = "rms norm backward";
+  In x;
+  In weight;
+  In dy;
+  // Optional: the gradient that x has from its other uses.
+  In dx_so_far;
+  Out dx;
+  // The output again, since it is at hand.
+  Out y;
+  Floats dweight_partials;
+  Chunks groups;
+  int64_t width;
+  float eps;
+
+  template <class Team>
+  SHALE_KERNEL void operator()(const Team& team, int64_t group) const {
+    const int64_t first = groups.first(group);
+    for (int64_t row = first; row < first + groups.count(group); ++row) {
+      typename Team::Lanes squares = 0.0F;
+      typename Team::Lanes g_times_x = 0.0F;
+      team.each(width, [&](auto at) {
+        const auto value = at.load(x[row]);
+        squares = squares + value * value;
+        g_times_x = g_times_x + at.load(dy[row]) * at.load(weight[0]) * value;
+      });
+      const float inverse = inverse_rms(team, squares, width, eps);
+      const float pull = rms_pull(team, g_times_x, width, inverse);
+      team.each(width, [&](auto at) {
+        const auto value = at.load(x[row]);
+        const auto upstream = at.load(dy[row]) * inverse;
+        const auto scale = at.load(weight[0]);
+        auto gradient = upstream * scale - value * pull;
+        if (dx_so_far) gradient = gradient + at.load(dx_so_far[row]);
+        add_to_partial(at, dweight_partials[group], upstream * value, row == first);
+        at.store(dx[row], gradient);
+        at.store(y[row], value * inverse * scale);
+      });
+    }
+  }
+};
+
+}  // namespace shale::kernels

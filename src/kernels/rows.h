@@ -1,0 +1,66 @@
+#pragma once
+
+#include <shale/kernels/kernel.h>
+
+namespace shale::kernels {
+
+// Row i of `out` becomes row indices[i] of a table, of which `rows` holds `count` rows from row `first`. Rows whose
+// index lies elsewhere are left as they are.
+struct TakeRows {
+  static constexpr auto name = "take rows";
+  In rows;
+  Indices indices;
+  Out out;
+  int64_t first;
+  int64_t count;
+  int64_t width;
+
+  template <class Team>
+  SHALE_KERNEL void operator()(const Team& team, int64_t item) const {
+    const int64_t row = indices[0][item] - first;
+    if (row >= 0 && row < count) team.each(width, [&](auto at) { at.store(out[item], at.load(rows[row])); });
+  }
+};
+
+// Row indices[i] of `out` becomes row i of `in`. No index may occur twice.
+struct PutRows {
+  static constexpr auto name = "put rows";
+  FloatsIn in;
+  Indices indices;
+  Out out;
+  int64_t width;
+
+  template <class Team>
+  SHALE_KERNEL void operator()(const Team& team, int64_t item) const {
+    team.each(width, [&](auto at) { at.store(out[indices[0][item]], at.load(in[item])); });
+  }
+};
+
+// The reverse of TakeRows. `sources` lists rows of `in`, grouped by the table row that they came from; an item is a
+// group, so no two teams add to one row.
+struct AddRows {
+  static constexpr auto name = "add rows";
+  In in;
+  Indices sources;
+  Indices group_starts;
+  Indices group_rows;
+  Floats rows;
+  int64_t first_group;
+  int64_t first_row;
+  int64_t width;
+
+  template <class Team>
+  SHALE_KERNEL void operator()(const Team& team, int64_t item) const {
+    const int64_t group = first_group + item;
+    float* row = rows[group_rows[0][group] - first_row];
+    team.each(width, [&](auto at) {
+      auto sum = at.load(row);
+      for (int32_t i = group_starts[0][group]; i < group_starts[0][group + 1]; ++i) {
+        sum = sum + at.load(in[sources[0][i]]);
+      }
+      at.store(row, sum);
+    });
+  }
+};
+
+}  // namespace shale::kernels

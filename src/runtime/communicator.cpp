@@ -1,0 +1,46 @@
+#include <shale/runtime/communicator.h>
+#include <shale/runtime/error.h>
+
+namespace shale {
+namespace {
+
+void check_summable(View values, const char* call) {
+  // NCCL would round a narrower sum at every hop, and MPI has none.
+  if (values.dtype != DType::f32) throw Error("{} sums fp32 values, not {}", call, name_of(values.dtype));
+}
+
+}  // namespace
+
+View Communicator::part_of(View whole, int rank) const {
+  const int64_t count = whole.size() / size_;
+  return View::dense(whole.data + rank * count * size_of(whole.dtype), whole.dtype, 1, count);
+}
+
+void Communicator::all_gather(View mine, View whole, Stream& stream) {
+  check_part(mine, whole, "all_gather");
+  if (size_ > 1 || mine.data != whole.data) queue_all_gather(mine, whole, stream);
+}
+
+void Communicator::reduce_scatter(View whole, View mine, Stream& stream) {
+  check_part(mine, whole, "reduce_scatter");
+  check_summable(whole, "reduce_scatter");
+  if (size_ > 1 || mine.data != whole.data) queue_reduce_scatter(whole, mine, stream);
+}
+
+void Communicator::all_reduce(View values, Stream& stream) {
+  check_summable(values, "all_reduce");
+  if (size_ > 1) queue_all_reduce(values, stream);
+}
+
+void Communicator::check_part(View mine, View whole, const char* call) const {
+  if (mine.dtype != whole.dtype || mine.size() * size_ != whole.size() || !mine.contiguous() || !whole.contiguous()) {
+    throw Error("{}: {} {} values are not one of {} contiguous parts of {} {} values", call, mine.size(),
+                name_of(mine.dtype), size_, whole.size(), name_of(whole.dtype));
+  }
+  const bool overlap = mine.data < whole.data + whole.bytes() && whole.data < mine.data + mine.bytes();
+  if (overlap && mine.data != part_of(whole, rank_).data) {
+    throw Error("{}: to work in place, rank {} must use its own part of the whole", call, rank_);
+  }
+}
+
+}  // namespace shale

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <shale/runtime/stream.h>
+#include <shale/runtime/view.h>
+
+namespace shale {
+
+// Collectives on device memory, queued on a stream. All ranks must make the same calls in the same order, and the
+// calls run in that order whatever their streams. Every view is contiguous, and sums are of fp32 values.
+class Communicator {
+ public:
+  Communicator(int rank, int size) : rank_(rank), size_(size) {}
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  virtual ~Communicator() = default;
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+
+  // `whole` has one equal part for each rank, in rank order.
+  View part_of(View whole, int rank) const;
+
+  // Fills each part of `whole` with its rank's `mine`, which may be this rank's part of `whole` itself.
+  void all_gather(View mine, View whole, Stream& stream);
+  // Sets `mine` to the sum of this rank's part of every rank's `whole`. It may be that part of `whole` itself.
+  void reduce_scatter(View whole, View mine, Stream& stream);
+  void all_reduce(View values, Stream& stream);
+
+ private:
+  virtual void queue_all_gather(View mine, View whole, Stream& stream) = 0;
+  virtual void queue_reduce_scatter(View whole, View mine, Stream& stream) = 0;
+  virtual void queue_all_reduce(View values, Stream& stream) = 0;
+
+  void check_part(View mine, View whole, const char* call) const;
+
+  int rank_;
+  int size_;
+};
+
+}  // namespace shale

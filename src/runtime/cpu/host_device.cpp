@@ -1,0 +1,80 @@
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <vector>
+
+#include <omp.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <shale/runtime/cpu/host_device.h>
+#include <shale/runtime/cpu/host_stream.h>
+#include <shale/runtime/cpu/processor.h>
+#include <shale/runtime/error.h>
+#include <shale/runtime/mpi/communicator.h>
+
+namespace shale {
+namespace {
+
+class HostMemory final : public AddressRange {
+ public:
+  HostMemory() : mapping_(mmap(nullptr, size_ + huge_page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
+    if (mapping_ == MAP_FAILED) {
+      throw Error("cannot reserve {} GiB of addresses: {}. Lift `ulimit -v`", size_ / gib, std::strerror(errno));
+    }
+    // Only advice: without huge pages everything still works.
+    madvise(base(), size_, MADV_HUGEPAGE);
+  }
+  ~HostMemory() override { munmap(mapping_, size_ + huge_page); }
+
+  std::byte* base() const override {
+    const auto address = reinterpret_cast<int64_t>(mapping_);
+    return static_cast<std::byte*>(mapping_) + (round_up(address, huge_page) - address);
+  }
+
+  bool commit(int64_t bytes) override {
+    const int64_t pages = round_up(bytes, huge_page);
+    return pages <= size_ && mprotect(base(), pages, PROT_READ | PROT_WRITE) == 0;
+  }
+
+ private:
+  static constexpr int64_t huge_page = 2 * mib;
+
+  int64_t size_ = round_up(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), huge_page);
+  void* mapping_;
+};
+
+class MetaMemory final : public AddressRange {
+ public:
+  // Outside any process's address space, so that touching a meta tensor stops the program on the spot.
+  std::byte* base() const override { return reinterpret_cast<std::byte*>(uintptr_t{1} << 62U); }
+  bool commit(int64_t /*bytes*/) override { return true; }
+};
+
+}  // namespace
+
+std::string HostDevice::description() const {
+  if (kind_ == DeviceKind::meta) return "meta";
+  const int threads = omp_get_max_threads();
+  return fmt::format("cpu ({} thread{} a rank)", threads, threads == 1 ? "" : "s");
+}
+
+bool HostDevice::has_fast_bf16() const { return processor_has_bf16(); }
+
+std::unique_ptr<Communicator> HostDevice::connect(const World& world) { return connect_over_mpi(world); }
+
+void HostDevice::upload(std::span<const std::byte> from, std::byte* to) {
+  HostStream::of(compute_stream()).enqueue([bytes = std::vector(from.begin(), from.end()), to] {
+    std::ranges::copy(bytes, to);
+  });
+}
+
+void HostDevice::download(const std::byte* from, std::span<std::byte> to) {
+  HostStream::of(compute_stream()).enqueue([=] { std::copy_n(from, to.size(), to.data()); });
+  compute_stream().synchronize();
+}
+
+std::unique_ptr<AddressRange> reserve_host_memory() { return std::make_unique<HostMemory>(); }
+std::unique_ptr<AddressRange> reserve_meta_memory() { return std::make_unique<MetaMemory>(); }
+
+}  // namespace shale

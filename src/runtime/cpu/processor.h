@@ -1,0 +1,23 @@
+#pragma once
+
+namespace shale {
+
+class World;
+
+struct CoreShare {
+  // In this rank's affinity mask.
+  int cores;
+  // Ranks, this one included, that may run on any of them.
+  int sharers;
+  int host_cores;
+  int threads;
+};
+
+// Collective. Sets the calling thread's OpenMP team to the affinity mask divided among the ranks that share it, unless
+// OMP_NUM_THREADS is set.
+CoreShare fit_threads_to_cores(const World& world);
+
+// Whether oneDNN multiplies bf16 with instructions made for it. It follows DNNL_MAX_CPU_ISA.
+bool processor_has_bf16();
+
+}  // namespace shale

@@ -1,0 +1,35 @@
+#include <shale/runtime/device.h>
+#include <shale/runtime/error.h>
+#include <shale/runtime/profile.h>
+
+namespace shale {
+
+void Device::synchronize() const {
+  compute_stream().synchronize();
+  gather_stream().synchronize();
+  reduce_stream().synchronize();
+}
+
+std::shared_ptr<std::byte> Device::allocate(int64_t bytes) {
+  return {allocator_->allocate(bytes), [this, bytes](std::byte* block) { allocator_->free(block, bytes); }};
+}
+
+void Device::run(std::type_index type, const void* task, Stream& stream) {
+  const auto found = definitions_.find(type);
+  if (found == definitions_.end()) throw Error("the task {} is not defined on {}", type.name(), description());
+  const Definition& definition = found->second;
+
+  std::shared_ptr<std::byte> workspace;
+  if (const int64_t bytes = definition.workspace_bytes(task); bytes > 0) {
+    if (&stream != &compute_stream()) throw Error("{} must run on the compute stream", definition.label(task));
+    workspace = allocate(bytes);
+  }
+  const auto queue = [&] { definition.queue(task, stream, workspace.get()); };
+  if (profile_ != nullptr) {
+    profile_->add(definition.label(task), stream.timed(queue));
+  } else {
+    queue();
+  }
+}
+
+}  // namespace shale

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <typeindex>
+#include <unordered_map>
+
+#include <shale/runtime/allocator.h>
+#include <shale/runtime/stream.h>
+
+namespace shale {
+
+class Communicator;
+class Profile;
+class World;
+
+enum class DeviceKind : uint8_t { meta, cpu, cuda };
+
+// Memory, streams, and a table of the tasks that can be run on them. A task is a plain struct with a `label()`, such
+// as a GEMM or the launch of a kernel; ops make tasks and never ask what kind of device runs them.
+//
+// Freed memory is handed out again at once, which is safe in the order of the compute stream. So before memory that
+// another stream uses is freed, the compute stream must wait for that use; and before another stream first touches
+// memory, it must wait for the compute stream.
+class Device {
+ public:
+  struct Streams {
+    std::unique_ptr<Stream> compute;
+    std::unique_ptr<Stream> gather;
+    std::unique_ptr<Stream> reduce;
+  };
+
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device() = default;
+
+  virtual DeviceKind kind() const = 0;
+  // The hardware, for people.
+  virtual std::string description() const = 0;
+  virtual bool has_fast_bf16() const = 0;
+  // Collective.
+  virtual std::unique_ptr<Communicator> connect(const World& world) = 0;
+
+  // Both are ordered on the compute stream. `upload` is done with the host's bytes when it returns, without waiting for
+  // the device; `download` waits.
+  virtual void upload(std::span<const std::byte> from, std::byte* to) = 0;
+  virtual void download(const std::byte* from, std::span<std::byte> to) = 0;
+
+  // Names a stretch of work for outside profilers, until the result is destroyed.
+  [[nodiscard]] virtual std::shared_ptr<void> annotate(const std::string& /*name*/) { return nullptr; }
+
+  Stream& compute_stream() const { return *streams_.compute; }
+  Stream& gather_stream() const { return *streams_.gather; }
+  Stream& reduce_stream() const { return *streams_.reduce; }
+  void synchronize() const;
+
+  std::shared_ptr<std::byte> allocate(int64_t bytes);
+  int64_t peak_bytes() const { return allocator_->peak_bytes(); }
+
+  // Teaches the device a task. `queue` puts it on a stream, with as much scratch memory as `workspace_bytes` asked for.
+  template <class Task>
+  void define(std::function<void(const Task&, Stream&, std::byte* workspace)> queue,
+              std::function<int64_t(const Task&)> workspace_bytes = nullptr) {
+    Definition& definition = definitions_[typeid(Task)];
+    definition.queue = [queue](const void* task, Stream& stream, std::byte* workspace) {
+      queue(*static_cast<const Task*>(task), stream, workspace);
+    };
+    definition.workspace_bytes = [workspace_bytes](const void* task) {
+      return workspace_bytes ? workspace_bytes(*static_cast<const Task*>(task)) : 0;
+    };
+    definition.label = [](const void* task) -> std::string { return static_cast<const Task*>(task)->label(); };
+  }
+
+  // A task that needs a workspace can run only on the compute stream.
+  template <class Task>
+  void run(const Task& task, Stream& stream) {
+    run(typeid(Task), &task, stream);
+  }
+  template <class Task>
+  void run(const Task& task) {
+    run(task, compute_stream());
+  }
+
+  // From now on every task is timed into `profile`; null ends that.
+  void profile_into(Profile* profile) { profile_ = profile; }
+
+ protected:
+  Device(std::unique_ptr<Allocator> allocator, Streams streams)
+      : allocator_(std::move(allocator)), streams_(std::move(streams)) {}
+
+ private:
+  struct Definition {
+    std::function<void(const void*, Stream&, std::byte*)> queue;
+    std::function<int64_t(const void*)> workspace_bytes;
+    std::string (*label)(const void*) = nullptr;
+  };
+
+  void run(std::type_index type, const void* task, Stream& stream);
+
+  // Destroyed in reverse: the streams finish their work before its libraries and memory go.
+  std::unique_ptr<Allocator> allocator_;
+  std::unordered_map<std::type_index, Definition> definitions_;
+  Streams streams_;
+  Profile* profile_ = nullptr;
+};
+
+}  // namespace shale

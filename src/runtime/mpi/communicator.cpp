@@ -1,0 +1,113 @@
+#include <algorithm>
+#include <vector>
+
+#include <shale/runtime/cpu/host_stream.h>
+#include <shale/runtime/mpi/communicator.h>
+#include <shale/runtime/mpi/handle.h>
+
+namespace shale {
+namespace {
+
+// Gathers and reductions are direct exchanges between pairs of ranks. Open MPI's own non-blocking reduce-scatter sums
+// everything on one rank first, in buffers of twice the whole; and a fixed order of additions makes runs repeatable.
+class MpiCommunicator final : public Communicator {
+ public:
+  explicit MpiCommunicator(const World& world) : Communicator(world.rank(), world.size()) {
+    check_mpi(MPI_Comm_dup(world.handle().comm, &comm_), "MPI_Comm_dup");
+  }
+  ~MpiCommunicator() override { MPI_Comm_free(&comm_); }
+
+ private:
+  using Requests = std::vector<MPI_Request>;
+
+  // Small enough to be added while it is still in the cache, and far below the limit of MPI's 32-bit counts.
+  static constexpr int64_t message_bytes = 512 * kib;
+  // Messages that are under way to or from one rank at a time.
+  static constexpr int64_t window_bytes = 128 * message_bytes;
+
+  void queue_all_gather(View mine, View whole, Stream& stream) override {
+    in_order(stream, [=, this] {
+      const View own_part = part_of(whole, rank());
+      if (mine.data != own_part.data) std::copy_n(mine.data, mine.bytes(), own_part.data);
+      each_exchange(mine.bytes(), [&](int to, int from, int64_t first, int64_t bytes) {
+        Requests requests;
+        post(MPI_Isend, mine.data + first, bytes, to, requests);
+        post(MPI_Irecv, part_of(whole, from).data + first, bytes, from, requests);
+        wait_politely(requests);
+      });
+    });
+  }
+
+  void queue_reduce_scatter(View whole, View mine, Stream& stream) override {
+    in_order(stream, [=, this] {
+      const View own_part = part_of(whole, rank());
+      if (size() == 1) std::copy_n(whole.data, mine.bytes(), mine.data);
+      each_exchange(mine.bytes(), [&](int to, int from, int64_t first, int64_t bytes) {
+        Requests sends;
+        post(MPI_Isend, part_of(whole, to).data + first, bytes, to, sends);
+        const std::byte* so_far = to == (rank() + 1) % size() ? own_part.data : mine.data;
+        for (int64_t at = first; at < first + bytes; at += message_bytes) {
+          receive_and_add(so_far + at, std::min(message_bytes, first + bytes - at), from, mine.data + at);
+        }
+        wait_politely(sends);
+      });
+    });
+  }
+
+  void queue_all_reduce(View values, Stream& stream) override {
+    in_order(stream, [=, this] {
+      for (int64_t at = 0; at < values.bytes(); at += window_bytes) {
+        const auto count = static_cast<int>(std::min(window_bytes, values.bytes() - at) / sizeof(float));
+        MPI_Request request = MPI_REQUEST_NULL;
+        check_mpi(MPI_Iallreduce(MPI_IN_PLACE, values.data + at, count, MPI_FLOAT, MPI_SUM, comm_, &request),
+                  "MPI_Iallreduce");
+        wait_politely({&request, 1});
+      }
+    });
+  }
+
+  // Streams run side by side, but MPI matches messages by the order in which they are posted.
+  void in_order(Stream& stream, std::function<void()> collective) {
+    stream.wait(previous_);
+    HostStream::of(stream).enqueue(std::move(collective));
+    previous_ = stream.record();
+  }
+
+  // Pairs this rank with every other in turn, for each window of a part.
+  template <class Exchange>
+  void each_exchange(int64_t part_bytes, Exchange exchange) const {
+    for (int64_t first = 0; first < part_bytes; first += window_bytes) {
+      for (int distance = 1; distance < size(); ++distance) {
+        exchange((rank() + distance) % size(), (rank() + size() - distance) % size(), first,
+                 std::min(window_bytes, part_bytes - first));
+      }
+    }
+  }
+
+  template <class Transfer>
+  void post(Transfer transfer, std::byte* data, int64_t bytes, int peer, Requests& requests) const {
+    for (int64_t at = 0; at < bytes; at += message_bytes) {
+      const auto count = static_cast<int>(std::min(message_bytes, bytes - at));
+      check_mpi(transfer(data + at, count, MPI_BYTE, peer, 0, comm_, &requests.emplace_back()), "an MPI transfer");
+    }
+  }
+
+  void receive_and_add(const std::byte* so_far, int64_t bytes, int from, std::byte* sum) {
+    Requests request;
+    post(MPI_Irecv, reinterpret_cast<std::byte*>(received_.data()), bytes, from, request);
+    wait_politely(request);
+    const auto* addends = reinterpret_cast<const float*>(so_far);
+    std::transform(addends, addends + bytes / sizeof(float), received_.data(), reinterpret_cast<float*>(sum),
+                   std::plus());
+  }
+
+  MPI_Comm comm_ = MPI_COMM_NULL;
+  Event previous_;
+  std::vector<float> received_ = std::vector<float>(message_bytes / sizeof(float));
+};
+
+}  // namespace
+
+std::unique_ptr<Communicator> connect_over_mpi(const World& world) { return std::make_unique<MpiCommunicator>(world); }
+
+}  // namespace shale

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include <shale/runtime/view.h>
+
+namespace shale {
+
+class Device;
+
+using Shape = std::vector<int64_t>;
+
+int64_t element_count(const Shape& shape);
+
+// An array in a device's memory. Copies and slices share the memory, which is freed with the last of them; the device
+// must outlive them all. Seen as a matrix, the last dimension gives the columns and all the others the rows.
+class Tensor {
+ public:
+  Tensor() = default;
+  // The elements are not initialised.
+  Tensor(Device& device, DType dtype, Shape shape);
+
+  // A copy of host memory, ordered on the compute stream. The host need not keep `values`.
+  static Tensor upload(Device& device, std::span<const float> values);
+  static Tensor upload(Device& device, std::span<const int32_t> values);
+  // Waits for the compute stream. The tensor must be contiguous and of a floating-point dtype.
+  std::vector<float> download() const;
+
+  explicit operator bool() const { return device_ != nullptr; }
+  operator View() const { return view_; }
+
+  Device& device() const;
+  DType dtype() const { return view_.dtype; }
+  const Shape& shape() const { return shape_; }
+  int64_t rows() const { return view_.rows; }
+  int64_t columns() const { return view_.columns; }
+  int64_t size() const { return view_.size(); }
+  std::byte* data() const { return view_.data; }
+
+  Tensor slice_rows(int64_t first, int64_t count) const;
+  Tensor slice_columns(int64_t first, int64_t count) const;
+  Tensor reshape(Shape shape) const;
+  Tensor flat() const { return reshape({size()}); }
+  // This matrix with the rows of `next` below it, if that is how they lie in memory; otherwise no tensor.
+  Tensor stacked_on(const Tensor& next) const;
+
+ private:
+  Tensor with(View view, Shape shape) const;
+
+  Device* device_ = nullptr;
+  std::shared_ptr<std::byte> memory_;
+  View view_;
+  Shape shape_;
+};
+
+}  // namespace shale
