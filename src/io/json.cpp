@@ -185,4 +185,6 @@ Json read_json(const std::filesystem::path& file) {
   return parse_json(text, file.native());
 }
 
+std::string quote_json(std::string_view text) { return Json(text).dump(); }
+
 }  // namespace shale

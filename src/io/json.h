@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <string_view>
 
 #include <nlohmann/json_fwd.hpp>
@@ -20,5 +21,8 @@ constexpr int max_json_depth = 128;
 // different values is refused. Faults are InputErrors that start "where:line:", the text starting at `first_line`.
 Json parse_json(std::string_view text, std::string_view where, int64_t first_line = 1);
 Json read_json(const std::filesystem::path& file);
+
+// `text`, which must be UTF-8, as a JSON string with its quotes.
+std::string quote_json(std::string_view text);
 
 }  // namespace shale

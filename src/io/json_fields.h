@@ -13,18 +13,19 @@ namespace shale {
 class JsonFields {
  public:
   explicit JsonFields(const std::filesystem::path& file);
-  JsonFields(Json object, std::string where);
+  JsonFields(std::string_view text, const std::string& where);
 
   // Whether the key is there, even as null.
   bool contains(std::string_view key) const;
   // Whether the key has a value other than null.
   bool has(std::string_view key) const;
   std::vector<std::string> keys() const;
-  // All members, in linear time, of an object that holds only strings.
-  std::vector<std::pair<std::string, std::string>> strings() const;
+  // Every key but `except` with its value, in linear time. T is std::string or JsonFields.
+  template <class T>
+  std::vector<std::pair<std::string, T>> members(std::optional<std::string_view> except = {}) const;
 
   // Nothing if the key is absent or null. T is bool, int64_t, double (finite), std::string, JsonFields, or a vector of
-  // strings or of JsonFields.
+  // int64_t, of strings or of JsonFields.
   template <class T>
   std::optional<T> find(std::string_view key) const;
 
@@ -41,8 +42,10 @@ class JsonFields {
  private:
   JsonFields(std::shared_ptr<const Json> object, std::string where, std::string prefix);
 
+  const Json* value_of(std::string_view key) const;
   template <class T>
   T convert(const Json& value, std::string_view key) const;
+  [[noreturn]] void refuse_value(const Json* value, std::string_view key, std::string_view reason) const;
 
   std::shared_ptr<const Json> object_;
   std::string where_;

@@ -1,0 +1,127 @@
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include <curl/curl.h>
+
+#include <shale/io/hub/http.h>
+
+namespace shale {
+namespace {
+
+std::string percent_encode(std::string_view path) {
+  std::string encoded;
+  for (const unsigned char c : path) {
+    const bool plain = std::isalnum(c) != 0 || std::string_view("/-._~").find(static_cast<char>(c)) != path.npos;
+    encoded += plain ? std::string(1, static_cast<char>(c)) : fmt::format("%{:02X}", c);
+  }
+  return encoded;
+}
+
+}  // namespace
+
+std::string HttpResponse::header(std::string_view name) const {
+  const auto found = headers.find(name);
+  return found == headers.end() ? "" : found->second;
+}
+
+struct HttpClient::Transfer {
+  CURL* curl = nullptr;
+  const Sink* sink = nullptr;  // None for HEAD.
+  int64_t first = 0;
+  std::string_view enough;
+
+  HttpResponse response;
+  int64_t received = 0;
+  bool stopped = false;
+  std::exception_ptr failure;
+
+  void on_header(std::string_view line) {
+    line = line.substr(0, line.find_last_not_of(" \t\r\n") + 1);
+    if (line.starts_with("HTTP/")) {
+      long status = 0;
+      curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+      response = {.status = static_cast<int>(status)};
+    } else if (line.empty()) {
+      stopped = response.status / 100 == 3 && response.headers.contains(enough);
+    } else if (const size_t colon = line.find(':'); colon != line.npos && colon > 0) {
+      std::string name(line.substr(0, colon));
+      std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+      response.headers[name] = line.substr(std::min(line.find_first_not_of(" \t", colon + 1), line.size()));
+    }
+  }
+
+  void on_body(std::string_view bytes) {
+    constexpr int partial_content = 206;
+    stopped = response.status / 100 != 2;
+    if (stopped) return;
+    (*sink)((response.status == partial_content ? first : 0) + received, bytes);
+    received += std::ssize(bytes);
+  }
+
+  // No exception may pass through libcurl.
+  template <void (Transfer::*handle)(std::string_view)>
+  static size_t callback(char* bytes, size_t /*always 1*/, size_t count, void* self) {
+    auto& transfer = *static_cast<Transfer*>(self);
+    try {
+      (transfer.*handle)({bytes, count});
+    } catch (...) {
+      transfer.failure = std::current_exception();
+    }
+    return transfer.stopped || transfer.failure ? 0 : count;
+  }
+};
+
+HttpClient::HttpClient(HubSettings settings) : settings_(std::move(settings)), curl_(nullptr, curl_easy_cleanup) {}
+
+HttpResponse HttpClient::head(std::string_view path, std::string_view enough) {
+  Transfer transfer{.enough = enough};
+  return perform(path, transfer);
+}
+
+HttpResponse HttpClient::get(std::string_view path, int64_t first, const Sink& sink) {
+  Transfer transfer{.sink = &sink, .first = first};
+  return perform(path, transfer);
+}
+
+HttpResponse HttpClient::perform(std::string_view path, Transfer& transfer) {
+  // Started only now: its TLS library costs memory that a rank with a filled cache need not spend.
+  if (!curl_) curl_.reset(curl_easy_init());
+  CURL* curl = transfer.curl = curl_.get();
+  if (curl == nullptr) throw Error("cannot start libcurl");
+  const std::unique_ptr<CURL, void (*)(CURL*)> forget_options(curl, curl_easy_reset);
+
+  const long timeout = settings_.stall_timeout.count();
+  std::array<char, CURL_ERROR_SIZE> message{};
+  curl_easy_setopt(curl, CURLOPT_URL, (settings_.endpoint + percent_encode(path)).c_str());
+  curl_easy_setopt(curl, CURLOPT_NOBODY, transfer.sink == nullptr ? 1L : 0L);
+  curl_easy_setopt(curl, CURLOPT_USERAGENT, "shale");
+  curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, message.data());
+  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+  curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, std::min(timeout, 10L));
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, timeout);
+  curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, static_cast<long>(256 * kib));
+  curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, &Transfer::callback<&Transfer::on_header>);
+  curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &Transfer::callback<&Transfer::on_body>);
+  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
+  if (transfer.first > 0) curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", transfer.first).c_str());
+  if (!settings_.certificates.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, settings_.certificates.c_str());
+  if (!settings_.token.empty()) {
+    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, settings_.token.c_str());
+  }
+
+  const CURLcode code = curl_easy_perform(curl);
+  if (transfer.failure) std::rethrow_exception(transfer.failure);
+  if (code != CURLE_OK && !transfer.stopped) {
+    throw TransientError("{}", message.front() != '\0' ? message.data() : curl_easy_strerror(code));
+  }
+  return std::move(transfer.response);
+}
+
+}  // namespace shale

@@ -1,0 +1,184 @@
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <thread>
+
+#include <fmt/format.h>
+#include <openssl/evp.h>
+#include <unistd.h>
+
+#include <shale/io/hub/remote.h>
+#include <shale/io/json_fields.h>
+
+namespace shale {
+namespace {
+
+constexpr size_t sha1_digits = 40;
+constexpr size_t sha256_digits = 64;
+constexpr int64_t max_listing_bytes = 16 * mib;
+
+bool is_hex(std::string_view text, size_t digits) {
+  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == text.npos;
+}
+
+std::string checksum_of(const File& file, size_t digits) {
+  const int64_t size = file.size();
+  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  if (EVP_DigestInit(context.get(), digits == sha1_digits ? EVP_sha1() : EVP_sha256()) != 1) {
+    throw Error("OpenSSL cannot compute the checksum of {}", file.path().native());
+  }
+  const auto add = [&](const std::string& bytes) { EVP_DigestUpdate(context.get(), bytes.data(), bytes.size()); };
+  if (digits == sha1_digits) add(fmt::format("blob {}{}", size, '\0'));
+  for (int64_t done = 0; done < size; done += mib) add(file.read(done, smaller(mib, size - done)));
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+  EVP_DigestFinal(context.get(), digest.data(), nullptr);
+  return fmt::format("{:02x}", fmt::join(digest.begin(), digest.begin() + digits / 2, ""));
+}
+
+// A line on stderr for each large file: redrawn on a terminal, repeated now and then in a log.
+class ProgressLine {
+ public:
+  ProgressLine(std::string name, int64_t total) : name_(std::move(name)), total_(total) {}
+  ~ProgressLine() {
+    if (terminal_ && shown_) std::fputc('\n', stderr);
+  }
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+
+  void show(int64_t done) {
+    using namespace std::chrono_literals;
+    const auto now = std::chrono::steady_clock::now();
+    if (total_ < 10 * mib || (shown_ && done < total_ && now - *shown_ < (terminal_ ? 200ms : 10s))) return;
+    shown_ = now;
+    const std::string line = fmt::format("{}downloading {}: {} of {} MiB ({}%){}", terminal_ ? "\r" : "", name_,
+                                         done / mib, total_ / mib, 100 * done / total_, terminal_ ? "\x1b[K" : "\n");
+    std::fputs(line.c_str(), stderr);
+  }
+
+ private:
+  std::string name_;
+  int64_t total_;
+  bool terminal_ = isatty(STDERR_FILENO) != 0;
+  std::optional<std::chrono::steady_clock::time_point> shown_;
+};
+
+}  // namespace
+
+bool is_commit(std::string_view text) { return is_hex(text, sha1_digits); }
+
+RemoteRepository::RemoteRepository(HubId id, const HubSettings& settings)
+    : id_(std::move(id)), settings_(settings), http_(settings) {}
+
+Snapshot RemoteRepository::list(int attempts) {
+  std::string text;
+  const auto append = [&](int64_t offset, std::string_view bytes) {
+    if (offset > max_listing_bytes) throw Error("the hub's list of files is over {} MiB", max_listing_bytes / mib);
+    text += bytes;
+  };
+  retry(attempts, [&] {
+    text.clear();
+    check(http_.get(fmt::format("/api/models/{}/revision/{}", id_.repository, id_.revision), 0, append),
+          id_.repository);
+  });
+  const JsonFields listing(text, "the hub's list of files");
+  Snapshot snapshot{.commit = listing.get<std::string>("sha")};
+  if (!is_commit(snapshot.commit)) listing.refuse("sha", "it must be a commit hash");
+  if (is_commit(id_.revision) && snapshot.commit != id_.revision) listing.refuse("sha", "another was asked for");
+  for (const JsonFields& sibling : listing.get<std::vector<JsonFields>>("siblings")) {
+    snapshot.files.push_back(sibling.get<std::string>("rfilename"));
+  }
+  return snapshot;
+}
+
+RemoteFile RemoteRepository::describe(const std::string& commit, const std::string& name) {
+  const std::string subject = fmt::format("{} of {}", name, id_.repository);
+  // A large file lives on another host, and the redirect to it says all that is needed.
+  HttpResponse response;
+  try {
+    retry(settings_.attempts, [&] {
+      response = http_.head(path_of(commit, name), "x-linked-size");
+      if (response.status / 100 != 3) check(response, subject);
+    });
+  } catch (const TransientError& error) {
+    throw Error("cannot download {}: {}; run the command again", subject, error.what());
+  }
+  const auto linked_or = [&](const std::string& linked, std::string_view plain) {
+    return response.header(response.headers.contains(linked) ? linked : plain);
+  };
+  RemoteFile file{.commit = commit, .name = name, .checksum = linked_or("x-linked-etag", "etag"), .size = -1};
+  if (file.checksum.starts_with("W/")) file.checksum.erase(0, 2);
+  std::erase(file.checksum, '"');
+  const std::string size = linked_or("x-linked-size", "content-length");
+  std::from_chars(size.data(), size.data() + size.size(), file.size);
+  if (file.size < 0 || !(is_hex(file.checksum, sha1_digits) || is_hex(file.checksum, sha256_digits))) {
+    throw Error("the hub gave no size or no checksum for {}; check HF_ENDPOINT and any proxy", subject);
+  }
+  return file;
+}
+
+void RemoteRepository::download(const RemoteFile& file, File& partial) {
+  const std::string subject = fmt::format("{} of {}", file.name, id_.repository);
+  ProgressLine progress(subject, file.size);
+  const auto store = [&](int64_t offset, std::string_view bytes) {
+    if (offset + std::ssize(bytes) > file.size) {
+      partial.resize(0);
+      throw TransientError("{} is longer than the {} bytes announced", subject, file.size);
+    }
+    partial.write(offset, bytes);
+    progress.show(offset + std::ssize(bytes));
+  };
+  const auto attempt = [&] {
+    if (partial.size() < file.size) check(http_.get(path_of(file.commit, file.name), partial.size(), store), subject);
+    if (partial.size() < file.size) throw TransientError("{} arrived cut short", subject);
+    if (checksum_of(partial, file.checksum.size()) == file.checksum) return;
+    partial.resize(0);
+    throw TransientError("{} does not match its checksum", subject);
+  };
+  try {
+    retry(settings_.attempts, attempt, [&] { return partial.size(); });
+  } catch (const TransientError& error) {
+    throw Error("cannot download {}: {}; run the command again to go on from byte {}", subject, error.what(),
+                partial.size());
+  }
+  partial.sync();
+}
+
+std::string RemoteRepository::path_of(const std::string& commit, const std::string& name) const {
+  return fmt::format("/{}/resolve/{}/{}", id_.repository, commit, name);
+}
+
+void RemoteRepository::check(const HttpResponse& response, std::string_view subject) const {
+  const int status = response.status;
+  if (status / 100 == 2) return;
+  if (status / 100 == 5 || status == 408 || status == 429) throw TransientError("the hub answered HTTP {}", status);
+  const std::string code = response.header("x-error-code");
+  if (code == "RevisionNotFound") throw InputError("{} has no revision {} on the hub", id_.repository, id_.revision);
+  if (code == "EntryNotFound") throw InputError("the hub has no file {}", subject);
+  const std::string_view remedy =
+      settings_.token.empty() ? "set HF_TOKEN to an access token" : "check that your access token may read it";
+  if (code == "GatedRepo") {
+    throw InputError("{} is gated: accept its terms on its page on the hub, and {}", id_.repository, remedy);
+  }
+  // To keep private models secret, the hub answers for them as it does for a name that does not exist.
+  throw InputError("the hub does not give {} (HTTP {}); check the spelling or, if the model is private, {}", subject,
+                   status, remedy);
+}
+
+void RemoteRepository::retry(int attempts, const std::function<void()>& request,
+                             const std::function<int64_t()>& progress) const {
+  int64_t furthest = progress ? progress() : 0;
+  for (int failures = 0;;) {
+    try {
+      return request();
+    } catch (const TransientError&) {
+      if (progress && progress() > furthest) {
+        furthest = progress();
+        failures = 0;
+      }
+      if (++failures >= attempts) throw;
+      std::this_thread::sleep_for(settings_.first_pause * (1 << (failures - 1)));
+    }
+  }
+}
+
+}  // namespace shale

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Which files make up a Hugging Face model. Names are relative to its folder.
+namespace shale {
+
+using FileNames = std::vector<std::string>;
+
+constexpr std::string_view config_file = "config.json";
+constexpr std::string_view single_weights_file = "model.safetensors";
+constexpr std::string_view weights_index_file = "model.safetensors.index.json";
+
+// Sorted. Of the subfolders, only the one for chat templates is listed.
+FileNames list_model_folder(const std::filesystem::path& folder);
+
+// Whether a name from an index or a server stays inside the folder it is joined to, and is fit to print.
+bool is_safe_name(std::string_view name);
+
+// The config, generation config, tokenizer, templates and processors among `names`. Throws, with the remedy, if there
+// is no config. `where` names the folder or repository.
+FileNames companion_files(const FileNames& names, std::string_view where);
+
+// The single file or else the index, as transformers chooses. Throws, with the remedy, if there is neither.
+std::string_view weights_entry(const FileNames& names, std::string_view where);
+
+struct WeightIndex {
+  FileNames files;
+  std::vector<std::pair<std::string, std::string>> file_by_tensor;
+};
+WeightIndex read_weight_index(const std::filesystem::path& file);
+
+}  // namespace shale

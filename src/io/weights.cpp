@@ -1,0 +1,207 @@
+#include <algorithm>
+
+#include <shale/io/json.h>
+#include <shale/io/model_files.h>
+#include <shale/io/weights.h>
+#include <shale/runtime/error.h>
+
+namespace shale {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Elements converted at a time: few enough to stay in the processor's cache between the file and their place.
+constexpr int64_t chunk = 64 * kib;
+
+bool holds_weights(DType dtype) { return dtype == DType::f32 || dtype == DType::bf16 || dtype == DType::f16; }
+
+void check_range(const StoredTensor& tensor, int64_t first, int64_t count) {
+  if (first >= 0 && first <= tensor.elements() - count) return;
+  throw Error("{} elements from {} lie outside {}, which has {}", count, first, tensor.name, tensor.elements());
+}
+
+// Calls visit(offset, piece, stored) for each piece of `values`: `stored` has room for it as `dtype`.
+template <class Value, class Visitor>
+void in_chunks(std::span<Value> values, DType dtype, int64_t offset, Visitor visit) {
+  const int64_t width = size_of(dtype);
+  std::vector<std::byte> stored(smaller(chunk, std::ssize(values)) * width);
+  for (int64_t done = 0; done < std::ssize(values); done += chunk) {
+    const int64_t count = smaller(chunk, std::ssize(values) - done);
+    visit(offset + done * width, values.subspan(done, count), std::span(stored).first(count * width));
+  }
+}
+
+int64_t bytes_of(const StoredTensor& tensor) { return tensor.elements() * size_of(tensor.dtype); }
+
+// A tensor is never split, so one that is larger than `max_bytes` gets a file to itself.
+std::vector<std::vector<StoredTensor>> split_into_files(std::vector<StoredTensor> tensors, int64_t max_bytes) {
+  std::vector<std::vector<StoredTensor>> files(1);
+  int64_t bytes = 0;
+  for (StoredTensor& tensor : tensors) {
+    if (bytes > 0 && bytes + bytes_of(tensor) > max_bytes) {
+      files.emplace_back();
+      bytes = 0;
+    }
+    bytes += bytes_of(tensor);
+    files.back().push_back(std::move(tensor));
+  }
+  return files;
+}
+
+void remove_weights(const fs::path& folder) {
+  for (const std::string& name : list_model_folder(folder)) {
+    const bool shard = name.starts_with("model-") && name.ends_with(".safetensors") && name.find("-of-") != name.npos;
+    if (shard || name == single_weights_file || name == weights_index_file) fs::remove(folder / name);
+  }
+}
+
+}  // namespace
+
+WeightReader::WeightReader(const fs::path& folder) : folder_(folder) {
+  if (weights_entry(list_model_folder(folder), folder.native()) == single_weights_file) {
+    add_file(folder / single_weights_file);
+    return;
+  }
+  const fs::path index_path = folder / weights_index_file;
+  const WeightIndex index = read_weight_index(index_path);
+  for (const std::string& name : index.files) {
+    if (!fs::exists(folder / name)) {
+      throw InputError("{} lists {}, which is missing; download or copy it again", index_path.native(), name);
+    }
+    add_file(folder / name);
+  }
+  for (const auto& [tensor, file] : index.file_by_tensor) {
+    if (find(tensor) != nullptr) continue;
+    throw InputError("{} lists tensor {} in {}, which does not hold it; download or copy both again",
+                     index_path.native(), tensor, file);
+  }
+}
+
+void WeightReader::add_file(const fs::path& path) {
+  for (HeaderEntry& entry : read_safetensors_header(files_.emplace_back(path))) {
+    const std::string& name = entry.tensor.name;
+    if (!places_.emplace(name, Place{tensors_.size(), files_.size() - 1, entry.offset, entry.format}).second) {
+      throw InputError("tensor {} is in both {} and {}; download or copy the model again, into an empty folder", name,
+                       file_of(name).native(), path.native());
+    }
+    tensors_.push_back(std::move(entry.tensor));
+  }
+}
+
+const WeightReader::Place& WeightReader::place_of(std::string_view name) const {
+  const auto found = places_.find(name);
+  if (found == places_.end()) throw InputError("the weights in {} have no tensor {}", folder_.native(), name);
+  return found->second;
+}
+
+const StoredTensor* WeightReader::find(std::string_view name) const {
+  return places_.contains(name) ? &tensors_[place_of(name).tensor] : nullptr;
+}
+
+const fs::path& WeightReader::file_of(std::string_view name) const { return files_[place_of(name).file].path(); }
+
+void WeightReader::read(std::string_view name, int64_t first, std::span<float> values) const {
+  const Place& place = place_of(name);
+  const StoredTensor& tensor = tensors_[place.tensor];
+  const File& file = files_[place.file];
+  if (!holds_weights(tensor.dtype)) {
+    throw InputError("{}: tensor {} is stored as {}; give a model whose weights are F32, BF16 or F16",
+                     file.path().native(), name, place.format);
+  }
+  check_range(tensor, first, std::ssize(values));
+  in_chunks(values, tensor.dtype, place.offset + first * size_of(tensor.dtype),
+            [&](int64_t offset, std::span<float> piece, std::span<std::byte> stored) {
+              file.read(offset, stored);
+              widen(tensor.dtype, stored.data(), piece);
+            });
+}
+
+bool WeightReader::equal(std::string_view a, std::string_view b) const {
+  const StoredTensor& tensor = tensors_[place_of(a).tensor];
+  if (tensor.shape != tensors_[place_of(b).tensor].shape) return false;
+  std::vector<float> left(chunk);
+  std::vector<float> right(chunk);
+  for (int64_t first = 0; first < tensor.elements(); first += chunk) {
+    left.resize(smaller(chunk, tensor.elements() - first));
+    right.resize(left.size());
+    read(a, first, left);
+    read(b, first, right);
+    if (left != right) return false;
+  }
+  return true;
+}
+
+WeightWriter::WeightWriter(const fs::path& folder, std::vector<StoredTensor> tensors, int64_t max_file_bytes)
+    : folder_(folder) {
+  const auto files = split_into_files(std::move(tensors), max_file_bytes);
+  std::vector<Header> headers;
+  for (const std::vector<StoredTensor>& file : files) {
+    const Header& header = headers.emplace_back(make_safetensors_header(file));
+    for (size_t i = 0; i < file.size(); ++i) {
+      const StoredTensor& tensor = file[i];
+      if (!holds_weights(tensor.dtype)) throw Error("cannot write {} as {}", tensor.name, name_of(tensor.dtype));
+      Place place{tensor, headers.size() - 1, header.offsets[i]};
+      if (tensor.elements() > 0) place.unwritten[tensor.elements()] = 0;
+      if (!places_.emplace(tensor.name, std::move(place)).second) throw Error("{} is listed twice", tensor.name);
+    }
+  }
+
+  fs::create_directories(folder);
+  remove_weights(folder);
+  for (Header& header : headers) {
+    const std::string name = headers.size() == 1
+                                 ? std::string(single_weights_file)
+                                 : fmt::format("model-{:05}-of-{:05}.safetensors", shards_.size() + 1, headers.size());
+    shards_.push_back({File(folder / name, File::Mode::create), std::move(header.bytes)});
+  }
+}
+
+void WeightWriter::write(std::string_view name, int64_t first, std::span<const float> values) {
+  const auto found = places_.find(name);
+  if (found == places_.end()) throw Error("{} is not among the tensors to write", name);
+  Place& place = found->second;
+  check_range(place.tensor, first, std::ssize(values));
+  if (values.empty()) return;
+
+  const int64_t end = first + std::ssize(values);
+  const auto gap = place.unwritten.lower_bound(end);
+  if (gap == place.unwritten.end() || gap->second > first) {
+    throw Error("some of elements {} to {} of {} are written twice", first, end, name);
+  }
+  const DType dtype = place.tensor.dtype;
+  in_chunks(values, dtype, place.offset + first * size_of(dtype),
+            [&](int64_t offset, std::span<const float> piece, std::span<std::byte> stored) {
+              narrow(piece, dtype, stored.data());
+              shards_[place.file].file.write(offset, stored);
+            });
+  if (gap->second < first) place.unwritten[first] = gap->second;
+  gap->second = end;
+  if (gap->first == end) place.unwritten.erase(gap);
+}
+
+void WeightWriter::finish() {
+  int64_t total_bytes = 0;
+  std::string weight_map;
+  for (const auto& [name, place] : places_) {
+    if (!place.unwritten.empty()) {
+      const auto [end, first] = *place.unwritten.begin();
+      throw Error("elements {} to {} of {} were never written", first, end, name);
+    }
+    total_bytes += bytes_of(place.tensor);
+    weight_map += fmt::format("{}\n    {}: {}", weight_map.empty() ? "" : ",", quote_json(name),
+                              quote_json(shards_[place.file].file.path().filename().native()));
+  }
+  // Headers go last, so that a file with gaps in it can never be taken for a model.
+  for (Shard& shard : shards_) {
+    shard.file.write(0, shard.header);
+    shard.file.sync();
+  }
+  if (shards_.size() > 1) {
+    write_file(folder_ / weights_index_file,
+               fmt::format("{{\n  \"metadata\": {{\"total_size\": {}}},\n  \"weight_map\": {{{}\n  }}\n}}\n",
+                           total_bytes, weight_map));
+  }
+  sync_path(folder_);
+}
+
+}  // namespace shale

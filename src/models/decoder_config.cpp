@@ -1,0 +1,195 @@
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include <fmt/core.h>
+
+#include <shale/io/model_files.h>
+#include <shale/models/decoder_config.h>
+
+namespace shale {
+namespace {
+
+enum class Bias : uint8_t {
+  none,
+  qkv,                // Always, with no key to say so.
+  attention,          // As attention_bias says.
+  attention_and_mlp,  // As attention_bias and mlp_bias say.
+};
+
+enum class Window : uint8_t {
+  none,
+  all_layers,
+  later_layers,  // From max_window_layers on, if use_sliding_window is set.
+};
+
+// What transformers assumes of a family. A size of 0 is derived from the others.
+struct Family {
+  std::string_view type;
+  std::string_view architecture;
+  int64_t vocab;
+  int64_t mlp;
+  int64_t kv_heads;
+  int64_t head_dim;
+  int64_t max_positions;
+  Bias bias;
+  Window window;
+  bool qk_norm;
+};
+
+constexpr auto families = std::to_array<Family>({
+    {"llama", "LlamaForCausalLM", 32000, 11008, 0, 0, 2048, Bias::attention_and_mlp, Window::none, false},
+    {"mistral", "MistralForCausalLM", 32000, 14336, 8, 0, 131072, Bias::none, Window::all_layers, false},
+    {"qwen2", "Qwen2ForCausalLM", 151936, 22016, 32, 0, 32768, Bias::qkv, Window::later_layers, false},
+    {"qwen3", "Qwen3ForCausalLM", 151936, 22016, 32, 128, 32768, Bias::attention, Window::later_layers, true},
+});
+
+constexpr int64_t max_width = 1 << 24;
+constexpr int64_t max_count = 4096;
+constexpr int64_t max_length = INT32_MAX;
+
+int64_t size_or(const JsonFields& config, std::string_view key, int64_t otherwise, int64_t largest) {
+  const int64_t size = config.find<int64_t>(key).value_or(otherwise);
+  if (size < 1 || size > largest) config.refuse(key, fmt::format("it must be from 1 to {}", largest));
+  return size;
+}
+
+float fraction_or(const JsonFields& config, std::string_view key, double otherwise) {
+  const double value = config.find<double>(key).value_or(otherwise);
+  if (value < 0 || value > 1) config.refuse(key, "it must be from 0 to 1");
+  return static_cast<float>(value);
+}
+
+bool flag(const JsonFields& config, std::string_view key) { return config.find<bool>(key).value_or(false); }
+
+const Family& family_of(const JsonFields& config) {
+  const auto* family = std::ranges::find(families, config.get<std::string>("model_type"), &Family::type);
+  if (family == families.end()) {
+    std::string types;
+    for (const Family& known : families) types += fmt::format("{}{}", types.empty() ? "" : ", ", known.type);
+    config.refuse("model_type", fmt::format("the supported types are {}", types));
+  }
+  // Early conversions spell it LLaMAForCausalLM.
+  const auto lower = [](unsigned char c) { return std::tolower(c); };
+  using Names = std::vector<std::string>;
+  for (const std::string& name : config.find<Names>("architectures").value_or(Names())) {
+    if (std::ranges::equal(name, family->architecture, {}, lower, lower)) continue;
+    config.refuse("architectures", fmt::format("of this family, only {} is supported", family->architecture));
+  }
+  return *family;
+}
+
+void refuse_other_math(const JsonFields& config) {
+  constexpr auto unsupported = std::to_array<std::pair<std::string_view, std::string_view>>({
+      {"quantization_config", "quantized models are not supported; give the model it was made from"},
+      {"auto_map", "a model's own code cannot be run; remove the key if the model works without that code"},
+      {"per_layer_config", "layers with settings of their own are not supported"},
+      {"transformers_weights", "weights are read from model.safetensors or its index; rename them and remove the key"},
+  });
+  for (const auto& [key, reason] : unsupported) {
+    if (config.has(key)) config.refuse(key, reason);
+  }
+  const std::string activation = config.find<std::string>("hidden_act").value_or("silu");
+  if (activation != "silu" && activation != "swish") config.refuse("hidden_act", "only silu is supported");
+  if (config.find<double>("attention_dropout").value_or(0) != 0) {
+    config.refuse("attention_dropout", "it is not supported; set it to 0 to train without it");
+  }
+  if (!config.find<bool>("is_causal").value_or(true)) config.refuse("is_causal", "only causal attention is supported");
+}
+
+void read_heads(const JsonFields& config, const Family& family, DecoderConfig& model) {
+  model.heads = size_or(config, "num_attention_heads", 32, max_count);
+  // Null means one for each head, even in a family whose default is a number.
+  const bool one_each = family.kv_heads == 0 || config.contains("num_key_value_heads");
+  model.kv_heads = size_or(config, "num_key_value_heads", one_each ? model.heads : family.kv_heads, max_count);
+  if (model.heads % model.kv_heads != 0) {
+    config.refuse("num_key_value_heads",
+                  fmt::format("{} key-value heads do not divide {} attention heads", model.kv_heads, model.heads));
+  }
+  if (family.head_dim == 0 && !config.has("head_dim") && model.hidden % model.heads != 0) {
+    config.refuse("num_attention_heads",
+                  fmt::format("{} heads do not divide a hidden_size of {}", model.heads, model.hidden));
+  }
+  model.head_dim =
+      size_or(config, "head_dim", family.head_dim > 0 ? family.head_dim : model.hidden / model.heads, max_count);
+  if (model.head_dim % 2 != 0) {
+    config.refuse("head_dim", fmt::format("heads are {} wide, and RoPE needs an even width", model.head_dim));
+  }
+}
+
+std::vector<int64_t> read_windows(const JsonFields& config, Window rule, int64_t layers) {
+  std::vector<int64_t> windows(layers);
+  if (rule == Window::none) return windows;
+  // An absent sliding_window means 4096, and a null one means none.
+  const bool enabled = (rule == Window::all_layers || flag(config, "use_sliding_window")) &&
+                       (config.has("sliding_window") || !config.contains("sliding_window"));
+  const int64_t window = enabled ? size_or(config, "sliding_window", 4096, max_length) : 0;
+
+  const auto types = config.find<std::vector<std::string>>("layer_types");
+  if (!types) {
+    const int64_t first = rule == Window::all_layers ? 0 : config.find<int64_t>("max_window_layers").value_or(28);
+    std::fill(windows.begin() + std::clamp<int64_t>(first, 0, layers), windows.end(), window);
+    return windows;
+  }
+  if (std::ssize(*types) != layers) config.refuse("layer_types", fmt::format("it must list all {} layers", layers));
+  std::ranges::transform(*types, windows.begin(), [&](const std::string& type) -> int64_t {
+    if (type == "full_attention") return 0;
+    if (type != "sliding_attention") config.refuse("layer_types", "each must be full_attention or sliding_attention");
+    if (!enabled) config.refuse("layer_types", "sliding_attention needs sliding_window and use_sliding_window");
+    return window;
+  });
+  return windows;
+}
+
+std::optional<int64_t> read_pad_token(const JsonFields& config, int64_t vocab) {
+  const auto token = config.find<int64_t>("pad_token_id");
+  if (!token) return std::nullopt;
+  if (*token < -vocab || *token >= vocab) {
+    config.refuse("pad_token_id", fmt::format("it must be null, or within the vocab_size of {}", vocab));
+  }
+  // nn.Embedding counts a negative one from the end.
+  return (*token + vocab) % vocab;
+}
+
+DType read_dtype(const JsonFields& config) {
+  const std::string_view key = config.has("dtype") ? "dtype" : "torch_dtype";
+  const std::string name = config.find<std::string>(key).value_or("float32");
+  if (name == "bfloat16") return DType::bf16;
+  if (name == "float16") return DType::f16;
+  if (name != "float32") config.refuse(key, "it must be float32, bfloat16 or float16");
+  return DType::f32;
+}
+
+}  // namespace
+
+DecoderConfig read_decoder_config(const std::filesystem::path& folder) {
+  const JsonFields config(folder / config_file);
+  const Family& family = family_of(config);
+  refuse_other_math(config);
+
+  const bool optional_bias = family.bias == Bias::attention || family.bias == Bias::attention_and_mlp;
+  const bool attention_bias = optional_bias && flag(config, "attention_bias");
+  DecoderConfig model{
+      .family = std::string(family.type),
+      .vocab = size_or(config, "vocab_size", family.vocab, max_width),
+      .hidden = size_or(config, "hidden_size", 4096, max_width),
+      .mlp = size_or(config, "intermediate_size", family.mlp, max_width),
+      .layers = size_or(config, "num_hidden_layers", 32, max_count),
+      .max_positions = size_or(config, "max_position_embeddings", family.max_positions, max_length),
+      .norm_eps = fraction_or(config, "rms_norm_eps", 1e-6),
+      .init_std = fraction_or(config, "initializer_range", 0.02),
+      .tied = flag(config, "tie_word_embeddings"),
+      .qkv_bias = attention_bias || family.bias == Bias::qkv,
+      .out_bias = attention_bias,
+      .mlp_bias = family.bias == Bias::attention_and_mlp && flag(config, "mlp_bias"),
+      .qk_norm = family.qk_norm,
+      .stored_dtype = read_dtype(config),
+  };
+  read_heads(config, family, model);
+  model.pad_token = read_pad_token(config, model.vocab);
+  model.windows = read_windows(config, family.window, model.layers);
+  model.rope = read_rope(config, model.head_dim, model.max_positions);
+  return model;
+}
+
+}  // namespace shale

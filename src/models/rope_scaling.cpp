@@ -1,0 +1,153 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numbers>
+
+#include <fmt/core.h>
+
+#include <shale/models/rope_scaling.h>
+
+namespace shale {
+namespace {
+
+constexpr double turn = 2 * std::numbers::pi;
+
+// What every kind of scaling starts from.
+struct Rope {
+  JsonFields options;
+  double theta;
+  int64_t head_dim;
+  double max_positions;
+  double trained_positions;  // The length before it was extended.
+};
+
+double positive(const JsonFields& fields, std::string_view key, std::optional<double> otherwise = {}) {
+  if (otherwise && !fields.has(key)) return *otherwise;
+  const auto value = fields.get<double>(key);
+  if (value < 1e-12 || value > 1e18) fields.refuse(key, "it must be a positive number, from 1e-12 to 1e18");
+  return value;
+}
+
+// As Python's `or`, for which zero too means absent.
+double positive_or(const JsonFields& fields, std::string_view key, double otherwise) {
+  return fields.find<double>(key).value_or(0) == 0 ? otherwise : positive(fields, key);
+}
+
+// Each scaling divides frequencies by `factor`: all, or only the slow ones, with a ramp between. share(i, frequency)
+// says how much of it frequency i gets, and is clamped to [0, 1].
+template <class Share>
+RopeFrequencies slow_down(const Rope& rope, double factor, Share share) {
+  RopeFrequencies result;
+  for (int64_t i = 0; i < rope.head_dim / 2; ++i) {
+    // In fp32, as transformers computes it: a model was trained with these roundings.
+    const float exponent = static_cast<float>(2 * i) / static_cast<float>(rope.head_dim);
+    const double frequency = 1.0F / std::pow(static_cast<float>(rope.theta), exponent);
+    const double scaled = std::clamp<double>(share(static_cast<double>(i), frequency), 0, 1);
+    result.inverse.push_back(static_cast<float>(std::lerp(frequency, frequency / factor, scaled)));
+  }
+  return result;
+}
+
+RopeFrequencies unscaled(const Rope& rope) {
+  return slow_down(rope, 1, [](double, double) { return 0; });
+}
+
+RopeFrequencies linear(const Rope& rope) {
+  return slow_down(rope, positive(rope.options, "factor"), [](double, double) { return 1; });
+}
+
+RopeFrequencies llama3(const Rope& rope) {
+  const double low = positive(rope.options, "low_freq_factor");
+  const double high = positive(rope.options, "high_freq_factor");
+  if (high < low) rope.options.refuse("high_freq_factor", "it must not be below low_freq_factor");
+  return slow_down(rope, positive(rope.options, "factor"), [&](double, double frequency) {
+    const double turns = rope.trained_positions * frequency / turn;
+    return turns >= high ? 0 : turns <= low ? 1 : (high - turns) / (high - low);
+  });
+}
+
+RopeFrequencies yarn(const Rope& rope) {
+  const JsonFields& options = rope.options;
+  const auto implied =
+      options.contains("factor") ? std::optional(rope.max_positions / rope.trained_positions) : std::nullopt;
+  const double factor = positive(options, "factor", implied);
+  const auto width = static_cast<double>(rope.head_dim);
+  // The index of the frequency that makes so many turns over the trained length.
+  const auto index_of = [&](double turns) {
+    return width * std::log(rope.trained_positions / (turns * turn)) / (2 * std::log(rope.theta));
+  };
+  double low = index_of(positive_or(options, "beta_fast", 32));
+  double high = index_of(positive_or(options, "beta_slow", 1));
+  if (options.find<bool>("truncate").value_or(!options.contains("truncate"))) {
+    low = std::floor(low);
+    high = std::ceil(high);
+  }
+  low = std::max(low, 0.0);
+  high = std::min(high, width - 1);
+  if (high == low) high += 0.001;
+  RopeFrequencies result = slow_down(rope, factor, [&](double i, double) { return (i - low) / (high - low); });
+
+  const auto growth = [&](double rate) { return 1 + 0.1 * rate * std::log(std::max(factor, 1.0)); };
+  const double rate = positive_or(options, "mscale", 0);
+  const double all_rate = positive_or(options, "mscale_all_dim", 0);
+  const double scale = rate > 0 && all_rate > 0 ? growth(rate) / growth(all_rate) : growth(1);
+  result.scale = static_cast<float>(positive(options, "attention_factor", scale));
+  return result;
+}
+
+struct Scaling {
+  std::string_view type;
+  RopeFrequencies (*compute)(const Rope&);
+  std::array<std::string_view, 7> options;
+};
+
+constexpr auto scalings = std::to_array<Scaling>({
+    {"default", unscaled, {}},
+    {"linear", linear, {"factor"}},
+    {"llama3", llama3, {"factor", "low_freq_factor", "high_freq_factor"}},
+    {"yarn", yarn, {"factor", "beta_fast", "beta_slow", "truncate", "mscale", "mscale_all_dim", "attention_factor"}},
+});
+constexpr auto shared_options = std::to_array<std::string_view>(
+    {"rope_type", "type", "rope_theta", "partial_rotary_factor", "original_max_position_embeddings"});
+
+// A rope_scaling that is not empty replaces rope_parameters as a whole.
+JsonFields options_of(const JsonFields& config) {
+  const auto parameters = config.find<JsonFields>("rope_parameters").value_or(JsonFields("{}", ""));
+  const auto scaling = config.find<JsonFields>("rope_scaling");
+  if (!scaling || scaling->keys().empty()) return parameters;
+  if (!scaling->has("rope_theta") && !config.has("rope_theta") && positive(parameters, "rope_theta", 1e4) != 1e4) {
+    config.refuse("rope_scaling", "it would replace rope_parameters and lose its rope_theta; move its keys there");
+  }
+  return *scaling;
+}
+
+}  // namespace
+
+RopeFrequencies read_rope(const JsonFields& config, int64_t head_dim, int64_t max_positions) {
+  const JsonFields options = options_of(config);
+  const auto holder_of = [&](std::string_view key) -> const JsonFields& { return options.has(key) ? options : config; };
+
+  const std::string_view type_key = options.has("rope_type") ? "rope_type" : "type";
+  const std::string type = options.find<std::string>(type_key).value_or("default");
+  const auto* scaling = std::ranges::find(scalings, type, &Scaling::type);
+  if (scaling == scalings.end()) options.refuse(type_key, "the supported types are default, linear, llama3 and yarn");
+  for (const std::string& key : options.keys()) {
+    if (std::ranges::count(shared_options, key) + std::ranges::count(scaling->options, key) == 0) {
+      options.refuse(key, fmt::format("RoPE of type {} has no such option; remove it, or correct the type", type));
+    }
+  }
+  if (const JsonFields& holder = holder_of("partial_rotary_factor");
+      holder.find<double>("partial_rotary_factor").value_or(1) != 1) {
+    holder.refuse("partial_rotary_factor", "only RoPE over the whole head is supported");
+  }
+
+  const double theta = positive(holder_of("rope_theta"), "rope_theta", 1e4);
+  if (theta <= 1) holder_of("rope_theta").refuse("rope_theta", "it must be above 1");
+  // Unlike the other keys, this one is taken from outside first.
+  constexpr std::string_view trained = "original_max_position_embeddings";
+  const auto positions = static_cast<double>(max_positions);
+  return scaling->compute(
+      {options, theta, head_dim, positions, positive(config.has(trained) ? config : options, trained, positions)});
+}
+
+}  // namespace shale
