@@ -1,0 +1,70 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <shale/launcher/yaml.h>
+
+// The kinds of value that a config holds. A binding refers to its field, which must outlive it.
+namespace shale {
+
+struct Binding {
+  // Throws an InputError whose message goes on from the key's name: "must be ...".
+  std::function<void(const Yaml&)> read;
+  // YAML that reads back as the same value; empty when the field is unset.
+  std::function<std::string()> write;
+};
+
+// Both ends are included.
+struct Integers {
+  int64_t low;
+  int64_t high;
+};
+struct Reals {
+  double low;
+  double high;
+  std::string_view in_words;
+};
+
+Binding number(int64_t& field, Integers range);
+Binding number(double& field, Reals range);
+Binding numbers(std::span<double> fields, Reals range);
+Binding flag(bool& field);
+
+// A leading ~ becomes the home folder.
+Binding path(std::string& field);
+Binding path(std::filesystem::path& field);
+// One path or a list of them.
+Binding paths(std::vector<std::string>& field);
+
+// The index of `value` in `names`, in any letter case.
+size_t read_choice(const Yaml& value, const std::vector<std::string_view>& names);
+// Null; an override, whose value is text, may spell it out.
+bool is_unset(const Yaml& value);
+
+// `names` are in the order of the enumerators.
+template <class Enum>
+Binding choice(Enum& field, const std::vector<std::string_view>& names) {
+  return {[&field, names](const Yaml& value) { field = static_cast<Enum>(read_choice(value, names)); },
+          [&field, names] { return std::string(names[static_cast<size_t>(field)]); }};
+}
+
+template <class Number, class Range>
+Binding number(std::optional<Number>& field, Range range) {
+  return {[&field, range](const Yaml& value) {
+            field.reset();
+            if (!is_unset(value)) number(field.emplace(), range).read(value);
+          },
+          [&field, range] { return field ? number(*field, range).write() : ""; }};
+}
+
+// For a feature that Shale lacks: takes only the value that describes what happens anyway, or none at all.
+Binding only(std::string_view accepted);
+Binding unsupported();
+
+}  // namespace shale

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <shale/engine/config.h>
+
+namespace shale {
+
+// The config in `yaml`, with `section.key=value` overrides applied in order. Faults are InputErrors that start with
+// "where:line:" or with the override.
+Config parse_config(std::string_view yaml, std::string_view where, const std::vector<std::string>& overrides = {});
+Config read_config(const std::filesystem::path& file, const std::vector<std::string>& overrides = {});
+
+// Every key that has a value, defaults included. It parses to an equal Config.
+std::string to_yaml(Config config);
+
+}  // namespace shale

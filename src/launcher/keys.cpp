@@ -1,0 +1,84 @@
+#include <limits>
+
+#include <shale/launcher/keys.h>
+
+namespace shale {
+namespace {
+
+// Small enough that the product of any two fits in 64 bits.
+constexpr int64_t most_steps = 1'000'000'000;
+constexpr int64_t most_rows = 1 << 24;
+constexpr int64_t most_tokens = 1 << 24;
+
+// The optimizer computes in fp32.
+constexpr Reals non_negative{0, std::numeric_limits<float>::max(), "that is 0 or more"};
+constexpr Reals positive{std::numeric_limits<float>::min(), std::numeric_limits<float>::max(), "above 0"};
+constexpr Reals below_one{0, 1 - std::numeric_limits<float>::epsilon() / 2, "that is 0 or more and below 1"};
+constexpr Reals share{0, 1, "from 0 to 1"};
+constexpr Reals passes{positive.low, 1e6, "above 0 and at most 1000000"};
+
+}  // namespace
+
+std::vector<Key> keys_of(Config& config) {
+  auto& [model, data, train, optimizer, schedule, output] = config;
+  return {
+      {"model", "path", path(model.path), {"model_name_or_path", "base_model", "name"}},
+      {"model", "init", choice(model.init, {"pretrained", "random"})},
+
+      {"data", "train", paths(data.train), {"dataset", "train_file"}},
+      {"data", "eval", unsupported()},
+      {"data", "seq_len", number(data.seq_len, {2, most_tokens}), {"max_length", "max_seq_length", "sequence_len"}},
+      {"data", "shuffle", flag(data.shuffle)},
+      {"data", "pack", only("false")},
+
+      {"train", "steps", number(train.steps, Integers{1, most_steps}), {"max_steps"}},
+      {"train", "epochs", number(train.epochs, passes), {"num_epochs", "num_train_epochs"}},
+      {"train", "global_batch", number(train.global_batch, {1, most_rows}), {"batch_size", "global_batch_size"}},
+      {"train", "micro_batch", number(train.micro_batch, {1, most_rows}), {"per_device_train_batch_size"}},
+      {"train", "precision", choice(train.precision, {"auto", "fp32", "bf16", "fp16", "fp8"}), {"dtype", "bf16"}},
+      {"train", "device", choice(train.device, {"auto", "cpu", "cuda"})},
+      {"train", "recompute", only("none"), {"gradient_checkpointing"}},
+      {"train", "seed", number(train.seed, {0, std::numeric_limits<int64_t>::max()})},
+      {"train", "profile", flag(train.profile)},
+
+      {"optimizer", "name", only("adamw")},
+      {"optimizer", "lr", number(optimizer.lr, non_negative), {"learning_rate"}},
+      {"optimizer", "betas", numbers(optimizer.betas, below_one), {"adam_beta1"}},
+      {"optimizer", "eps", number(optimizer.eps, positive), {"epsilon", "adam_epsilon"}},
+      {"optimizer", "weight_decay", number(optimizer.weight_decay, non_negative)},
+      {"optimizer", "clip_norm", number(optimizer.clip_norm, non_negative), {"max_grad_norm", "gradient_clipping"}},
+      {"optimizer", "state", choice(optimizer.state, {"fp32", "bf16"})},
+
+      {"schedule", "name", choice(schedule.name, {"cosine", "constant", "linear", "wsd"}), {"lr_scheduler_type"}},
+      {"schedule", "warmup_steps", number(schedule.warmup_steps, {0, most_steps})},
+      {"schedule", "decay_steps", number(schedule.decay_steps, Integers{1, most_steps})},
+      {"schedule", "min_lr_ratio", number(schedule.min_lr_ratio, share)},
+
+      {"parallel", "zero_stage", only("3")},
+      {"parallel", "replicate", only("1")},
+      {"parallel", "tensor", only("1")},
+      {"parallel", "expert", only("1")},
+      {"parallel", "timeout_seconds", unsupported()},
+
+      {"offload", "params", only("none")},
+      {"offload", "optimizer", only("none")},
+      {"offload", "dir", unsupported()},
+
+      {"lora", "path", unsupported()},
+      {"lora", "rank", unsupported()},
+      {"lora", "alpha", unsupported()},
+      {"lora", "targets", unsupported()},
+
+      {"checkpoint", "every", only("0"), {"save_steps"}},
+      {"checkpoint", "keep", unsupported()},
+
+      {"generate", "max_new_tokens", unsupported()},
+      {"generate", "temperature", unsupported()},
+
+      {"output", "dir", path(output.dir), {"output_dir"}},
+      {"output", "export", flag(output.export_model)},
+      {"output", "overwrite", flag(output.overwrite)},
+  };
+}
+
+}  // namespace shale

@@ -1,0 +1,89 @@
+#include <cstdio>
+#include <functional>
+#include <map>
+
+#include <CLI/CLI.hpp>
+
+#include <shale/engine/doctor.h>
+#include <shale/engine/trainer.h>
+#include <shale/launcher/config_yaml.h>
+#include <shale/runtime/world.h>
+
+namespace shale {
+namespace {
+
+enum ExitStatus : uint8_t { done = 0, failed = 1, bad_input = 2 };
+
+void print_error(const std::string& message) {
+  std::fflush(stdout);
+  std::fputs(fmt::format("shale: error: {}\n", message).c_str(), stderr);
+}
+
+// Rank 0 alone reads the file, so that all ranks run the same config, and it is the one saved with the results.
+void train_from(const std::string& file, const std::vector<std::string>& overrides, const World& world) {
+  std::string yaml;
+  world.together([&] {
+    if (world.rank() == 0) yaml = to_yaml(read_config(file, overrides));
+  });
+  yaml = world.broadcast(yaml);
+  train(parse_config(yaml, file), yaml, world);
+}
+
+// Starts the ranks, runs a command on them, and reports its failure.
+ExitStatus run(const std::function<void(const World&)>& command) {
+  const World world;
+  try {
+    command(world);
+    return done;
+  } catch (const SharedFailure& failure) {
+    if (world.rank() == 0) print_error(failure.what());
+    // mpirun kills the job as soon as one rank has failed, so none may leave before the message is out.
+    world.barrier();
+    return failure.bad_input() ? bad_input : failed;
+  } catch (const std::exception& error) {
+    print_error(fmt::format("rank {}: {}", world.rank(), error.what()));
+    world.abort(dynamic_cast<const InputError*>(&error) != nullptr ? bad_input : failed);
+  }
+}
+
+int launch(int argc, char** argv) {
+  CLI::App app("Trains Hugging Face models, sharded over the ranks that mpirun or srun starts.", "shale");
+  app.set_version_flag("--version", "shale " SHALE_VERSION);
+  // At most one, so that a misspelt command is reported as such and not as a missing one.
+  app.require_subcommand(0, 1);
+
+  std::string file;
+  std::vector<std::string> overrides;
+  CLI::App* train_command = app.add_subcommand("train", "Train a model, and export it as a Hugging Face folder");
+  train_command->add_option("CONFIG", file, "A YAML file")->required();
+  train_command->add_option("OVERRIDES", overrides, "Settings that replace the file's, each as section.key=value");
+
+  const std::map<std::string, DeviceChoice> devices{
+      {"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}};
+  std::string device = "auto";
+  CLI::App* doctor_command = app.add_subcommand("doctor", "Show devices and libraries, and test every collective");
+  doctor_command->add_option("--device", device, "The device to examine")->check(CLI::IsMember(devices));
+
+  try {
+    app.parse(argc, argv);
+    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");
+  } catch (const CLI::Success& help_or_version) {
+    return app.exit(help_or_version);
+  } catch (const CLI::ParseError& mistake) {
+    return run([&](const World&) { throw SharedFailure(fmt::format("{}; see shale --help", mistake.what()), true); });
+  }
+  if (doctor_command->parsed()) return run([&](const World& world) { doctor(devices.at(device), world); });
+  return run([&](const World& world) { train_from(file, overrides, world); });
+}
+
+}  // namespace
+}  // namespace shale
+
+int main(int argc, char** argv) {
+  try {
+    return shale::launch(argc, argv);
+  } catch (const std::exception& error) {
+    shale::print_error(error.what());
+    return shale::failed;
+  }
+}
