@@ -1,0 +1,4 @@
+shale_test(config SOURCES config_test.cpp LIBRARIES shale_launcher)
+
+shale_test(program SOURCES program_test.cpp LIBRARIES shale_io)
+add_dependencies(program_test shale_program)

@@ -1,0 +1,246 @@
+#include <random>
+
+#include <gmock/gmock.h>
+
+#include <shale/launcher/config_yaml.h>
+#include <shale/launcher/keys.h>
+
+#include "support/errors.h"
+#include "support/scratch.h"
+
+namespace shale {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::StartsWith;
+
+// Three lines, so that what a test adds starts on line 4.
+const std::string required = "model: {path: m}\ndata: {train: rows.jsonl}\noutput: {dir: out}\n";
+
+Config parse(const std::string& more, const std::vector<std::string>& overrides = {}) {
+  return parse_config(required + more, "run.yaml", overrides);
+}
+
+std::string refusal(const std::string& yaml, const std::vector<std::string>& overrides = {}) {
+  return testing::message_of<InputError>([&] { parse_config(yaml, "run.yaml", overrides); });
+}
+
+const std::string everything = R"(# No value here is a default.
+model:
+  path: Qwen/Qwen3-4B  # A hub id.
+  init: random
+data:
+  train:
+    - a.jsonl
+    - b/*.txt
+  seq_len: 512
+  shuffle: false
+
+train:
+  steps: 10_000
+  global_batch: 7
+  micro_batch: 3
+  precision: fp8
+  device: cuda
+  seed: 9223372036854775807
+  profile: true
+optimizer:
+  name: AdamW
+  lr: 3e-4
+  betas: [0.8, .99]
+  eps: 1.0e-06
+  weight_decay: 0
+  clip_norm: +2
+  state: bf16
+schedule: {name: wsd, warmup_steps: 1e2, decay_steps: 50, min_lr_ratio: 0.1}
+output:
+  dir: runs/a
+  export: no
+  overwrite: true
+)";
+
+void expect_everything(const Config& config) {
+  using ::testing::FieldsAre;
+  EXPECT_THAT(config.model, FieldsAre("Qwen/Qwen3-4B", ModelInit::random));
+  EXPECT_THAT(config.data, FieldsAre(ElementsAre("a.jsonl", "b/*.txt"), 512, false));
+  EXPECT_THAT(config.train, FieldsAre(10'000, std::nullopt, 7, 3, Precision::fp8, DeviceChoice::cuda, INT64_MAX, true));
+  EXPECT_THAT(config.optimizer, FieldsAre(3e-4, ElementsAre(0.8, 0.99), 1e-6, 0, 2, OptimizerState::bf16));
+  EXPECT_THAT(config.schedule, FieldsAre(ScheduleName::wsd, 100, 50, 0.1));
+  EXPECT_THAT(config.output, FieldsAre("runs/a", false, true));
+}
+
+TEST(Config, EveryKeyReachesItsFieldAndIsWrittenBack) {
+  const Config config = parse_config(everything, "run.yaml");
+  expect_everything(config);
+  expect_everything(parse_config(to_yaml(config), "resolved.yaml"));
+}
+
+TEST(Config, FilesAsPeopleSaveThemReadTheSame) {
+  std::string windows = "\xEF\xBB\xBF";
+  std::string utf16 = "\xFF\xFE";
+  for (const char letter : everything) {
+    windows += letter == '\n' ? " \r\n" : std::string(1, letter);
+    utf16 += {letter, '\0'};
+  }
+  for (const std::string& yaml :
+       {windows, utf16, everything.substr(0, everything.size() - 1), "---\n" + everything + "...\n\n"}) {
+    expect_everything(parse_config(yaml, "run.yaml"));
+  }
+}
+
+TEST(Config, ChoicesNameTheirEnumerators) {
+  EXPECT_EQ(parse("train: {precision: auto}").train.precision, Precision::automatic);
+  EXPECT_EQ(parse("train: {precision: fp32}").train.precision, Precision::fp32);
+  EXPECT_EQ(parse("train: {precision: BF16}").train.precision, Precision::bf16);
+  EXPECT_EQ(parse("train: {precision: fp16}").train.precision, Precision::fp16);
+  EXPECT_EQ(parse("train: {device: auto}").train.device, DeviceChoice::automatic);
+  EXPECT_EQ(parse("train: {device: cpu}").train.device, DeviceChoice::cpu);
+  EXPECT_EQ(parse("schedule: {name: cosine}").schedule.name, ScheduleName::cosine);
+  EXPECT_EQ(parse("schedule: {name: constant}").schedule.name, ScheduleName::constant);
+  EXPECT_EQ(parse("schedule: {name: linear}").schedule.name, ScheduleName::linear);
+}
+
+TEST(Config, OverridesWinInOrderAndAreTakenAsTyped) {
+  const Config config =
+      parse("train: {steps: 5}", {"optimizer.lr=1", "optimizer.lr=1e-5", "optimizer.betas=[0.5, 0.25]",
+                                  "data.train=*.txt", "output.dir=a: b #=1", "train.steps=null", "train.epochs=1.5"});
+  EXPECT_EQ(config.optimizer.lr, 1e-5);
+  EXPECT_THAT(config.optimizer.betas, ElementsAre(0.5, 0.25));
+  EXPECT_THAT(config.data.train, ElementsAre("*.txt"));
+  EXPECT_EQ(config.output.dir, "a: b #=1");
+  EXPECT_EQ(config.train.steps, std::nullopt);
+  EXPECT_EQ(config.train.epochs, 1.5);
+  EXPECT_EQ(parse_config("", "empty.yaml", {"model.path=m", "data.train=d", "output.dir=o"}).model.path, "m");
+}
+
+TEST(Config, TildeIsTheHomeFolder) {
+  setenv("HOME", "/home/ada", 1);
+  const Config config = parse("", {"model.path=~/m", "data.train=[~/a, b/~/c]", "output.dir=~"});
+  EXPECT_EQ(config.model.path, "/home/ada/m");
+  EXPECT_THAT(config.data.train, ElementsAre("/home/ada/a", "b/~/c"));
+  EXPECT_EQ(config.output.dir, "/home/ada");
+}
+
+TEST(Config, AnyTextAndNumberSurviveWritingBack) {
+  const std::vector<std::string> pieces{"null",   "1e5",    "true",   ": ",   " #",         "\"",        "'",
+                                        "\\",     "\n",     "\t",     "\r",   "\x04",       "\x7f",      " ",
+                                        "*a",     "[",      "---",    "%",    "é",          "\u0085",    "\u00a0",
+                                        "\u2028", "\ufeff", "\uffff", "模型", "\U0001F600", "\U0010FFFF"};
+  std::mt19937_64 random(1);
+  for (int round = 0; round < 500; ++round) {
+    std::string text;
+    for (uint64_t count = 1 + random() % 4; count > 0; --count) text += pieces[random() % pieces.size()];
+    Config config{.model = {text}, .data = {{text, text}}, .output = {text}};
+    const double digits = round % 2 == 0 ? 1 : std::uniform_real_distribution(1.0, 10.0)(random);
+    config.optimizer.lr = digits * std::pow(10.0, round / 2 % 50 - 25);
+
+    const Config again = parse_config(to_yaml(config), "resolved.yaml");
+    ASSERT_EQ(again.model.path, text);
+    ASSERT_EQ(again.data.train, config.data.train);
+    ASSERT_EQ(again.output.dir.string(), text);
+    ASSERT_EQ(again.optimizer.lr, config.optimizer.lr);
+  }
+}
+
+TEST(Config, FaultsNameTheLineAndTheRemedy) {
+  const std::vector<std::pair<std::string, std::string>> faults{
+      {"optimizer:\n  learning_rte: 1", "5: unknown key \"optimizer.learning_rte\"; the nearest is optimizer.lr"},
+      {"train:\n  step: 1", "5: unknown key \"train.step\"; the nearest is train.steps"},
+      {"train:\n  seq_len: 8", "5: unknown key \"train.seq_len\"; the nearest is data.seq_len"},
+      {"optimiser:\n  lr: 1", "4: unknown section \"optimiser\"; the nearest is optimizer"},
+      {"optimizer:\nlr: 1", "5: \"lr\" must be indented under a section; the nearest key is optimizer.lr"},
+      {"train: 5", "4: train must be a map"},
+      {"train:\n  seed: 1\n  seed: 1", "6: train has \"seed\" twice, first on line 5"},
+      {"data: {seq_len: 8}", "4: the config has \"data\" twice, first on line 2"},
+      {"optimizer:\n  lr: 1e-5x", "5: optimizer.lr must be a number that is 0 or more, but is \"1e-5x\""},
+      {"optimizer:\n  lr:", "5: optimizer.lr must be a number that is 0 or more, but is empty"},
+      {"optimizer: {betas: [0.9]}", "4: optimizer.betas must be a list of 2 numbers, but is a list of 1"},
+      {"optimizer: {betas: [0.9, 1]}", "4: optimizer.betas must be a number that is 0 or more and below 1"},
+      {"optimizer: {eps: 0}", "4: optimizer.eps must be a number above 0"},
+      {"train: {steps: 0}", "4: train.steps must be a whole number from 1 to"},
+      {"train: {steps: 1.5}", "4: train.steps must be a whole number"},
+      {"train: {seed: 9223372036854775808}", "4: train.seed must be a whole number"},
+      {"train: {profile: 2}", "4: train.profile must be true or false"},
+      {"train: {precision: int4}", "4: train.precision must be one of auto, fp32, bf16, fp16, fp8"},
+      {"train:\n  steps: 1\n  epochs: 1", "6: train.epochs and train.steps (run.yaml:5) are both set"},
+      {"schedule: {decay_steps: 5}", "4: schedule.decay_steps is only for the wsd schedule"},
+      {"schedule: {name: constant, min_lr_ratio: 0.1}", "4: schedule.min_lr_ratio has no effect"},
+      {"---\ntrain: {steps: 1}", "4: a second YAML document"},
+      {"train:\n\tsteps: 1", "5: this line is indented with a tab"},
+      {"train:\n  seed: 1\n\tsteps: 1", "6: this line is indented with a tab"},
+      {"train:\n  device: \"cpu\n  steps: 1\n", "6: the text ends inside a quotation"},
+      {"train: !include train.yaml", "4: the tag !include is not supported"},
+      {"train: &loop {steps: *loop}", "4: this alias is inside the value that it names"},
+      {"train: " + std::string(100, '[') + std::string(100, ']'), "4: values are nested more than 16 deep"},
+  };
+  for (const auto& [yaml, message] : faults) EXPECT_THAT(refusal(required + yaml), StartsWith("run.yaml:" + message));
+
+  for (const std::string number : {".nan", "nan", ".inf", "inf", "1e999", "-1", "0,1", "0x10", "true", "[1]"}) {
+    EXPECT_THAT(refusal(required, {"optimizer.lr=" + number}), HasSubstr("optimizer.lr must be a number"));
+  }
+  EXPECT_THAT(refusal("model: {path: m}\ndata: {train: d}"), StartsWith("run.yaml: output.dir is required"));
+  EXPECT_THAT(refusal("model: {path: caf\xE9}"), StartsWith("run.yaml:1: model.path must be UTF-8 text"));
+  EXPECT_THAT(refusal("data: {train: []}"), StartsWith("run.yaml:1: data.train must be a path"));
+  EXPECT_THAT(refusal(required, {"lr=1"}), "argument \"lr=1\": unknown key \"lr\"; the nearest is optimizer.lr");
+  EXPECT_THAT(refusal(required, {"train.steps"}), HasSubstr("section.key=value"));
+}
+
+TEST(Config, MissingFeaturesAreRefusedByName) {
+  EXPECT_EQ(to_yaml(parse("train: {recompute: none}\nparallel: {zero_stage: 3, replicate: 1, tensor: 1, expert: 1}\n"
+                          "offload: {params: none, optimizer: none}\ncheckpoint: {every: 0}\nlora: {path: null}",
+                          {"data.pack=no"})),
+            to_yaml(parse("")));
+  for (const std::string setting : {"data.eval=held-out.jsonl", "data.pack=true", "train.recompute=full",
+                                    "optimizer.name=sgd", "parallel.zero_stage=2", "parallel.timeout_seconds=600",
+                                    "offload.params=host", "lora.rank=8", "checkpoint.every=500"}) {
+    EXPECT_THAT(refusal(required, {setting}),
+                AllOf(HasSubstr(": " + setting.substr(0, setting.find('=')) + " is"), HasSubstr("not supported")));
+  }
+}
+
+TEST(Config, AliasesWorkUpToTheSizeLimit) {
+  EXPECT_EQ(parse("train: {global_batch: &rows 8, micro_batch: *rows}").train.micro_batch, 8);
+
+  std::string bomb = "a0: &a0 [x]\n";
+  for (int level = 1; level < 60; ++level) bomb += fmt::format("a{0}: &a{0} [*a{1}, *a{1}]\n", level, level - 1);
+  EXPECT_THAT(refusal(bomb), HasSubstr("with its aliases expanded, is larger than 256 KiB"));
+
+  const testing::Scratch scratch;
+  const auto large = scratch.write("large.yaml", required + std::string(max_yaml_bytes, '#'));
+  EXPECT_THAT(testing::message_of<InputError>([&] { read_config(large); }), HasSubstr("over the limit"));
+}
+
+TEST(Config, DamagedFilesAreReadOrRefused) {
+  const std::string letters = ",:-?[]{}&*!|>'\"%#\t\n\r \\\xff";
+  std::mt19937 random(2);
+  int refused = 0;
+  for (int round = 0; round < 2000; ++round) {
+    std::string yaml = everything.substr(round % 2 == 0 ? 0 : random() % everything.size());
+    for (int edit = 0; edit <= round % 3; ++edit) yaml[random() % yaml.size()] = letters[random() % letters.size()];
+    try {
+      const std::string resolved = to_yaml(parse_config(yaml, "run.yaml"));
+      ASSERT_EQ(to_yaml(parse_config(resolved, "resolved.yaml")), resolved);
+    } catch (const InputError& error) {
+      ASSERT_THAT(error.what(), StartsWith("run.yaml:"));
+      ++refused;
+    }
+  }
+  EXPECT_GT(refused, 1000);
+}
+
+TEST(Config, TheManualHasEveryKeyAndTheShippedConfigsRead) {
+  Config config;
+  const std::string manual = testing::contents_of("docs/configuration.md");
+  for (const Key& key : keys_of(config))
+    EXPECT_TRUE(manual.find('`' + key.full_name() + '`') != std::string::npos) << key.full_name();
+  for (const auto& file : std::filesystem::directory_iterator("configs")) {
+    if (file.path().extension() == ".yaml") {
+      EXPECT_NO_THROW(read_config(file)) << file;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace shale

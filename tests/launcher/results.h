@@ -1,0 +1,107 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <string>
+#include <vector>
+
+#include <gtest/gtest.h>
+#include <nlohmann/json.hpp>
+
+#include <shale/io/weights.h>
+
+#include "support/scratch.h"
+
+// What a run leaves behind, and how close two runs must be.
+namespace shale::testing {
+
+struct Weight {
+  DType dtype;
+  std::vector<int64_t> shape;
+  std::vector<float> values;
+};
+using WeightsByName = std::map<std::string, Weight>;
+
+inline WeightsByName read_weights(const std::filesystem::path& folder) {
+  const WeightReader reader(folder);
+  WeightsByName weights;
+  for (const StoredTensor& tensor : reader.tensors()) {
+    weights[tensor.name] = {tensor.dtype, tensor.shape, std::vector<float>(tensor.elements())};
+    reader.read(tensor.name, 0, weights[tensor.name].values);
+  }
+  return weights;
+}
+
+struct Step {
+  int64_t step;
+  double loss;
+  double grad_norm;
+  double lr;
+  int64_t tokens;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, step, loss, grad_norm, lr, tokens)
+
+inline std::vector<Step> read_steps(const std::filesystem::path& folder) {
+  std::ifstream file(folder / "metrics.jsonl");
+  std::vector<Step> steps;
+  for (std::string line; std::getline(file, line);) steps.push_back(nlohmann::json::parse(line).get<Step>());
+  return steps;
+}
+
+struct Tolerance {
+  double loss;       // Absolute.
+  double grad_norm;  // Relative.
+  double update;     // For each tensor, relative to the length of its whole update.
+};
+
+inline void expect_steps(const std::vector<Step>& actual, const std::vector<Step>& expected, Tolerance tolerance) {
+  ASSERT_FALSE(expected.empty());
+  ASSERT_EQ(actual.size(), expected.size());
+  for (size_t at = 0; at < expected.size(); ++at) {
+    SCOPED_TRACE("step " + std::to_string(at + 1));
+    EXPECT_EQ(actual[at].step, expected[at].step);
+    EXPECT_EQ(actual[at].tokens, expected[at].tokens);
+    EXPECT_NEAR(actual[at].lr, expected[at].lr, 1e-8);
+    EXPECT_NEAR(actual[at].loss, expected[at].loss, tolerance.loss);
+    EXPECT_NEAR(actual[at].grad_norm, expected[at].grad_norm, tolerance.grad_norm * expected[at].grad_norm);
+  }
+}
+
+// Errors are measured against how far training moved each tensor; against the weights themselves, any would look small.
+inline void expect_weights(const WeightsByName& actual, const WeightsByName& expected, const WeightsByName& before,
+                           Tolerance tolerance) {
+  for (const auto& [name, weight] : actual) EXPECT_TRUE(before.contains(name)) << name << " is not in the source";
+  for (const auto& [name, wanted] : expected) {
+    SCOPED_TRACE(name);
+    ASSERT_TRUE(actual.contains(name));
+    const Weight& found = actual.at(name);
+    const Weight& start = before.at(name);
+    EXPECT_EQ(found.dtype, start.dtype);
+    ASSERT_EQ(found.shape, start.shape);
+
+    // The most that rounding to the exported dtype changes a value, as a share of it.
+    const double rounding = start.dtype == DType::bf16 ? 0x1p-8 : start.dtype == DType::f16 ? 0x1p-11 : 0x1p-24;
+    double error = 0;
+    double update = 0;
+    for (size_t at = 0; at < wanted.values.size(); ++at) {
+      const double value = wanted.values[at];
+      error = std::hypot(error, std::max(std::abs(found.values[at] - value) - rounding * std::abs(value), 0.0));
+      update = std::hypot(update, value - start.values[at]);
+    }
+    EXPECT_LE(error / update, tolerance.update);
+  }
+}
+
+// Every file under `folder`, by its relative path.
+inline std::map<std::string, std::string> files_in(const std::filesystem::path& folder) {
+  std::map<std::string, std::string> files;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
+    if (entry.is_regular_file()) files[entry.path().lexically_relative(folder)] = contents_of(entry);
+  }
+  return files;
+}
+
+}  // namespace shale::testing
