@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include <shale/runtime/integers.h>
+
+namespace shale {
+
+// A stretch of a data file that any thread of any rank can tokenize by itself. Its text is valid UTF-8, and its lines
+// end in '\n'.
+struct Chunk {
+  enum class Kind : int32_t {
+    json_rows,  // One JSON object a line.
+    document,   // A part of one text.
+  };
+
+  struct Place {
+    Kind kind = Kind::json_rows;
+    bool starts_file = false;
+    bool ends_file = false;
+    int64_t first_line = 1;
+    // How much of the file it accounts for.
+    int64_t file_bytes = 0;
+  };
+
+  std::string file;
+  Place place;
+  std::string text;
+};
+
+// Gives the chunks of one file in order, and then nothing.
+using ChunkReader = std::function<std::optional<Chunk>()>;
+
+}  // namespace shale

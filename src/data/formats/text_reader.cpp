@@ -1,0 +1,81 @@
+#include <algorithm>
+
+#include <shale/data/formats/text_reader.h>
+#include <shale/data/tokenizer/unicode.h>
+#include <shale/runtime/error.h>
+
+namespace shale {
+namespace {
+
+constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+constexpr size_t longest_character = 4;
+
+// Where the last character or line ending starts.
+size_t start_of_last(std::string_view bytes) {
+  size_t start = bytes.size() - 1;
+  while (is_continuation(bytes[start]) && bytes.size() - start < longest_character) --start;
+  return bytes.ends_with("\r\n") ? start - 1 : start;
+}
+
+}  // namespace
+
+TextReader::TextReader(const std::filesystem::path& file, Chunk::Kind kind, FindEnd find_end)
+    : file_(file), find_end_(std::move(find_end)), size_(file_.size()), place_{.kind = kind, .starts_file = true} {}
+
+std::optional<Chunk> TextReader::next() {
+  if (place_.ends_file) return std::nullopt;
+  // Doubling keeps the search linear when ends are far apart.
+  for (int64_t wanted = chunk_bytes; wanted <= max_chunk_bytes; wanted *= 2) {
+    while (std::ssize(text_) < wanted && !at_end()) read_block();
+    place_.ends_file = at_end();
+    const size_t end = at_end() ? text_.size() : find_end_(text_);
+    if (end > 0 || at_end()) return take(end);
+  }
+  throw InputError("{}:{}: over {} MiB follow without a break; divide the row, or the text", file_.path().native(),
+                   place_.first_line, max_chunk_bytes / mib);
+}
+
+void TextReader::read_block() {
+  const int64_t count = smaller(chunk_bytes, size_ - offset_);
+  std::string bytes = undecided_ + file_.read(offset_, count);
+  if (offset_ == 0) {
+    refuse_lfs_pointer(file_.path(), bytes);
+    if (bytes.starts_with(byte_order_mark)) bytes.erase(0, byte_order_mark.size());
+  }
+  offset_ += count;
+  place_.file_bytes += count;
+  const size_t whole = at_end() ? bytes.size() : start_of_last(bytes);
+  undecided_ = bytes.substr(whole);
+  append(std::string_view(bytes).substr(0, whole));
+}
+
+void TextReader::append(std::string_view bytes) {
+  const size_t start = text_.size();
+  for (size_t cr = bytes.find('\r'); cr != std::string_view::npos; cr = bytes.find('\r')) {
+    text_.append(bytes.substr(0, cr)) += '\n';
+    bytes.remove_prefix(cr + (bytes.substr(cr).starts_with("\r\n") ? 2 : 1));
+  }
+  text_ += bytes;
+
+  // Zero is a valid character, but it is the only sign of UTF-16 that has no byte-order mark.
+  const std::string_view added = std::string_view(text_).substr(start);
+  const size_t fault = std::min(find_invalid_utf8(added), added.find('\0'));
+  if (fault == std::string_view::npos) return;
+  throw InputError("{}:{}: byte 0x{:02x} is not UTF-8 text; save the file as UTF-8", file_.path().native(),
+                   line_at(start + fault), static_cast<uint8_t>(added[fault]));
+}
+
+Chunk TextReader::take(size_t size) {
+  Chunk chunk{.file = file_.path(), .place = place_, .text = text_.substr(0, size)};
+  place_.first_line = line_at(size);
+  place_.starts_file = false;
+  place_.file_bytes = 0;
+  text_.erase(0, size);
+  return chunk;
+}
+
+int64_t TextReader::line_at(size_t offset) const {
+  return place_.first_line + std::count(text_.data(), text_.data() + offset, '\n');
+}
+
+}  // namespace shale

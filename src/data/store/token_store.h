@@ -1,0 +1,70 @@
+#pragma once
+
+#include <optional>
+
+#include <shale/data/row.h>
+#include <shale/data/store/draft.h>
+
+// Rows on disk: each row's ids and labels, then an index with an entry for each row, then a footer. Every part has a
+// checksum, which is checked whenever it is read.
+namespace shale {
+
+// What did not become rows as it stood in the files.
+struct Alterations {
+  int64_t cut_rows = 0;
+  int64_t cut_tokens = 0;
+  int64_t split_documents = 0;
+  int64_t empty_rows = 0;
+  int64_t dropped_bytes = 0;
+};
+
+struct StoreTotals {
+  int64_t rows = 0;
+  int64_t tokens = 0;
+  int64_t targets = 0;
+  int64_t longest_row = 0;
+  int64_t rows_without_targets = 0;
+  Alterations alterations;
+};
+
+class TokenStoreWriter {
+ public:
+  explicit TokenStoreWriter(const std::filesystem::path& file) : rows_(file), index_(file) {}
+
+  const StoreTotals& totals() const { return totals_; }
+  void add(const Row& row);
+  // Only now does the file appear.
+  void publish(const Alterations& alterations);
+
+ private:
+  Draft rows_;
+  Draft index_;
+  StoreTotals totals_;
+};
+
+// Holds nothing in memory, and threads may share it. On finding damage it removes the file, so that the next start
+// makes it anew, and throws.
+class TokenStore {
+ public:
+  // Nothing if the file is missing or damaged. A small one is checked whole, and a large one by a sample.
+  static std::optional<TokenStore> open(const std::filesystem::path& file);
+
+  const File& file() const { return file_; }
+  const StoreTotals& totals() const { return totals_; }
+  Row row(int64_t index) const;
+  std::vector<RowSize> sizes_of(std::span<const int64_t> indices) const;
+
+ private:
+  explicit TokenStore(const std::filesystem::path& file);
+
+  std::string read_index(int64_t first, int64_t count) const;
+  template <class Part>
+  Part unseal(std::string_view bytes, int64_t seed) const;
+  [[noreturn]] void discard() const;
+
+  File file_;
+  StoreTotals totals_;
+  int64_t index_offset_ = 0;
+};
+
+}  // namespace shale

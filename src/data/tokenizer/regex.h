@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+
+namespace shale {
+
+// A compiled pattern of tokenizer.json. Threads may share one.
+class Regex {
+ public:
+  // Patterns are written for Oniguruma and run by PCRE2, which is several times faster. Syntax on which the two
+  // disagree is translated, or else refused with an InputError.
+  explicit Regex(std::string_view pattern);
+  static Regex literal(std::string_view text);
+
+  // Calls `found` with the start and end of each match in valid UTF-8.
+  void find_all(std::string_view text, const std::function<void(size_t, size_t)>& found) const;
+
+ private:
+  struct Code;
+  explicit Regex(std::shared_ptr<const Code> code) : code_(std::move(code)) {}
+
+  std::shared_ptr<const Code> code_;
+};
+
+}  // namespace shale
