@@ -54,7 +54,9 @@ HeaderEntry read_entry(std::string name, const JsonFields& fields, int64_t data_
   if (offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0]) {
     fields.refuse("data_offsets", "it must be [start, end]");
   }
-  HeaderEntry entry{.tensor = {std::move(name), DType::u8, fields.get<std::vector<int64_t>>("shape")},
+  // Built apart: GCC 12 destroys the members of a nested initializer twice when a later one throws.
+  StoredTensor tensor{std::move(name), DType::u8, fields.get<std::vector<int64_t>>("shape")};
+  HeaderEntry entry{.tensor = std::move(tensor),
                     .format = fields.get<std::string>("dtype"),
                     .offset = data_start + offsets[0],
                     .bytes = offsets[1] - offsets[0]};

@@ -21,15 +21,18 @@ struct Rope {
   double trained_positions;  // The length before it was extended.
 };
 
-double positive(const JsonFields& fields, std::string_view key, std::optional<double> otherwise = {}) {
-  if (otherwise && !fields.has(key)) return *otherwise;
+double positive(const JsonFields& fields, std::string_view key) {
   const auto value = fields.get<double>(key);
   if (value < 1e-12 || value > 1e18) fields.refuse(key, "it must be a positive number, from 1e-12 to 1e18");
   return value;
 }
 
+double positive(const JsonFields& fields, std::string_view key, double otherwise) {
+  return fields.has(key) ? positive(fields, key) : otherwise;
+}
+
 // As Python's `or`, for which zero too means absent.
-double positive_or(const JsonFields& fields, std::string_view key, double otherwise) {
+double nonzero_or(const JsonFields& fields, std::string_view key, double otherwise) {
   return fields.find<double>(key).value_or(0) == 0 ? otherwise : positive(fields, key);
 }
 
@@ -68,16 +71,15 @@ RopeFrequencies llama3(const Rope& rope) {
 
 RopeFrequencies yarn(const Rope& rope) {
   const JsonFields& options = rope.options;
-  const auto implied =
-      options.contains("factor") ? std::optional(rope.max_positions / rope.trained_positions) : std::nullopt;
-  const double factor = positive(options, "factor", implied);
+  const bool null_factor = options.contains("factor") && !options.has("factor");
+  const double factor = null_factor ? rope.max_positions / rope.trained_positions : positive(options, "factor");
   const auto width = static_cast<double>(rope.head_dim);
   // The index of the frequency that makes so many turns over the trained length.
   const auto index_of = [&](double turns) {
     return width * std::log(rope.trained_positions / (turns * turn)) / (2 * std::log(rope.theta));
   };
-  double low = index_of(positive_or(options, "beta_fast", 32));
-  double high = index_of(positive_or(options, "beta_slow", 1));
+  double low = index_of(nonzero_or(options, "beta_fast", 32));
+  double high = index_of(nonzero_or(options, "beta_slow", 1));
   if (options.find<bool>("truncate").value_or(!options.contains("truncate"))) {
     low = std::floor(low);
     high = std::ceil(high);
@@ -88,8 +90,8 @@ RopeFrequencies yarn(const Rope& rope) {
   RopeFrequencies result = slow_down(rope, factor, [&](double i, double) { return (i - low) / (high - low); });
 
   const auto growth = [&](double rate) { return 1 + 0.1 * rate * std::log(std::max(factor, 1.0)); };
-  const double rate = positive_or(options, "mscale", 0);
-  const double all_rate = positive_or(options, "mscale_all_dim", 0);
+  const double rate = nonzero_or(options, "mscale", 0);
+  const double all_rate = nonzero_or(options, "mscale_all_dim", 0);
   const double scale = rate > 0 && all_rate > 0 ? growth(rate) / growth(all_rate) : growth(1);
   result.scale = static_cast<float>(positive(options, "attention_factor", scale));
   return result;

@@ -1,0 +1,1 @@
+shale_test(decoder_config SOURCES config_test.cpp LIBRARIES shale_models)

@@ -1,0 +1,93 @@
+#include <gmock/gmock.h>
+#include <nlohmann/json.hpp>
+
+#include <shale/models/decoder_config.h>
+
+#include "support/errors.h"
+#include "support/scratch.h"
+
+namespace shale::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+DecoderConfig read(const Json& config) {
+  const Scratch scratch;
+  scratch.write("config.json", config.dump());
+  return read_decoder_config(scratch.path());
+}
+
+TEST(DecoderConfig, MeansWhatItMeansToTransformers) {
+  std::ifstream lines("tests/models/config_reference.jsonl");
+  int cases = 0;
+  for (std::string line; std::getline(lines, line); ++cases) {
+    const Json expected = parse_json(line, "config_reference.jsonl");
+    SCOPED_TRACE(expected["config"].dump());
+    const DecoderConfig got = read(expected["config"]);
+    EXPECT_EQ(got.family, expected["config"]["model_type"].get<std::string>());
+    const std::vector sizes{got.vocab, got.hidden,   got.mlp,      got.layers,
+                            got.heads, got.kv_heads, got.head_dim, got.max_positions};
+    EXPECT_EQ(Json(sizes).dump(), expected["sizes"].dump());
+    EXPECT_EQ(Json({got.tied, got.qkv_bias, got.out_bias, got.mlp_bias, got.qk_norm}).dump(), expected["flags"].dump());
+    EXPECT_EQ(Json(got.windows).dump(), expected["windows"].dump());
+    EXPECT_EQ(got.pad_token ? std::to_string(*got.pad_token) : "null", expected["pad_token"].dump());
+    EXPECT_EQ(got.norm_eps, expected["norm_eps"].get<float>());
+    EXPECT_EQ(got.init_std, expected["init_std"].get<float>());
+    EXPECT_EQ(name_of(got.stored_dtype), expected["dtype"].get<std::string>());
+    EXPECT_EQ(got.rope.scale, expected["scale"].get<float>());
+    // Within four steps of fp32: transformers rounds after every operation.
+    EXPECT_THAT(got.rope.inverse,
+                ::testing::Pointwise(::testing::FloatEq(), expected["inverse"].get<std::vector<float>>()));
+  }
+  EXPECT_GT(cases, 30);
+}
+
+TEST(DecoderConfig, RefusesByName) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {R"("model_type": null)", "model_type is null: it is required"},
+      {R"("model_type": "gemma")", "model_type is \"gemma\": the supported types are llama, mistral, qwen2, qwen3"},
+      {R"("architectures": ["Qwen2ForSequenceClassification"])", "architectures is [\"Qwen2ForSeq"},
+      {R"("hidden_act": "gelu")", "hidden_act is \"gelu\""},
+      {R"("attention_dropout": 0.1)", "attention_dropout is 0.1"},
+      {R"("is_causal": false)", "is_causal is false"},
+      {R"("quantization_config": {"bits": 4})", "quantization_config is {"},
+      {R"("auto_map": {"AutoModel": "m.M"})", "auto_map is {"},
+      {R"("per_layer_config": {"0": {}})", "per_layer_config is {"},
+      {R"("torch_dtype": "int8")", "torch_dtype is \"int8\""},
+      {R"("hidden_size": "4096")", "hidden_size is \"4096\": it must be a whole number"},
+      {R"("hidden_size": 40.5)", "hidden_size is 40.5"},
+      {R"("num_hidden_layers": 0)", "num_hidden_layers is 0"},
+      {R"("num_hidden_layers": 1000000000000)", "num_hidden_layers is 1000000000000: it must be from 1 to 4096"},
+      {R"("vocab_size": 18446744073709551615)", "vocab_size is 18446744073709551615"},
+      {R"("hidden_size": 100)", "num_attention_heads is missing: 32 heads do not divide"},
+      {R"("num_key_value_heads": 5)", "num_key_value_heads is 5"},
+      {R"("head_dim": 7)", "head_dim is 7"},
+      {R"("rms_norm_eps": -1)", "rms_norm_eps is -1"},
+      {R"("tie_word_embeddings": "false")", "tie_word_embeddings is \"false\": it must be true or false"},
+      {R"("pad_token_id": 151936)", "pad_token_id is 151936"},
+      {R"("use_sliding_window": true, "sliding_window": 0)", "sliding_window is 0"},
+      {R"("layer_types": ["full_attention"])", "layer_types is [\"full_attention\"]: it must list all 32"},
+      {R"("num_hidden_layers": 1, "layer_types": ["linear_attention"])", "layer_types is [\"linear_attention\"]: each"},
+      {R"("num_hidden_layers": 1, "layer_types": ["sliding_attention"])",
+       "layer_types is [\"sliding_attention\"]: sli"},
+      {R"("rope_theta": 1)", "rope_theta is 1"},
+      {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor is 0.5"},
+      {R"("rope_parameters": {"partial_rotary_factor": 0.5})", "rope_parameters.partial_rotary_factor is 0.5"},
+      {R"("rope_parameters": {"full_attention": {}})", "rope_parameters.full_attention is {}"},
+      {R"("rope_scaling": "yarn")", "rope_scaling is \"yarn\": it must be an object"},
+      {R"("rope_scaling": {"type": "dynamic"})", "rope_scaling.type is \"dynamic\""},
+      {R"("rope_scaling": {"factor": 2})", "rope_scaling.factor is 2: RoPE of type default has no such option"},
+      {R"("rope_scaling": {"rope_type": "yarn"})", "rope_scaling.factor is missing"},
+      {R"("rope_scaling": {"rope_type": "linear", "factor": 0})", "rope_scaling.factor is 0"},
+      {R"("rope_scaling": {"rope_type": "llama3", "factor": 8})", "rope_scaling.low_freq_factor is missing"},
+      {R"("rope_scaling": {"type": "default"}, "rope_parameters": {"rope_theta": 1e6})", "rope_scaling is {"},
+  };
+  for (const auto& [members, expected] : cases) {
+    Json config = parse_json('{' + members + '}', "");
+    config.emplace("model_type", "qwen2");
+    EXPECT_THAT(message_of<InputError>([&] { read(config); }), HasSubstr("config.json: " + expected));
+  }
+}
+
+}  // namespace
+}  // namespace shale::testing
