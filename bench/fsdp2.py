@@ -1,0 +1,101 @@
+"""The benchmark's peer: trains race.py's config with transformers and PyTorch FSDP2, under Open MPI's mpirun."""
+
+import argparse
+import json
+import os
+import time
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import transformers
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from workloads import Json
+
+
+def draw_model(folder: Path, device: torch.device) -> torch.nn.Module:
+    """Draw the same weights in every run, on the device since that is quickest, and leave them for Shale."""
+    torch.manual_seed(0)
+    shape = transformers.AutoConfig.from_pretrained(folder)
+    with device:
+        model = transformers.AutoModelForCausalLM.from_config(shape, dtype=torch.bfloat16)
+    dist.barrier()  # Saving rewrites config.json, which the other ranks read.
+    if dist.get_rank() == 0 and not any(folder.glob("*.safetensors")):
+        model.save_pretrained(folder)
+    return model.float().train()
+
+
+def shard(model: torch.nn.Module, device: torch.device, compiled: bool) -> None:
+    mesh = init_device_mesh(device.type, (dist.get_world_size(),))
+    policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.float32)
+    if compiled:
+        model.loss_function = torch.compile(model.loss_function)
+    for block in model.model.layers:
+        if compiled:
+            block.compile()
+        fully_shard(block, mesh=mesh, mp_policy=policy, reshard_after_forward=True)
+    fully_shard(model, mesh=mesh, mp_policy=policy)
+
+
+def make_optimizer(model: torch.nn.Module, settings: Json) -> torch.optim.Optimizer:
+    groups = [
+        {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": settings["weight_decay"]},
+        {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, settings["lr"], tuple(settings["betas"]), settings["eps"], fused=True)
+
+
+def train(config: Json, compiled: bool) -> None:
+    rank, ranks = int(os.environ["OMPI_COMM_WORLD_RANK"]), int(os.environ["OMPI_COMM_WORLD_SIZE"])
+    on_gpu = config["train"]["device"] == "cuda"
+    device = torch.device("cuda", rank) if on_gpu else torch.device("cpu")
+    if on_gpu:
+        torch.cuda.set_device(device)
+    output = Path(config["output"]["dir"])
+    output.mkdir(exist_ok=True)
+    dist.init_process_group("nccl" if on_gpu else "gloo", (output / "rendezvous").as_uri(), rank=rank, world_size=ranks)
+
+    model = draw_model(Path(config["model"]["path"]), device)
+    shard(model, device, compiled)
+    optimizer = make_optimizer(model, config["optimizer"])
+    if on_gpu:  # The unsharded model is not part of training.
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+
+    lines = Path(config["data"]["train"]).read_text().splitlines()
+    rows = torch.tensor([json.loads(line)["input_ids"] for line in lines])
+    records = []
+    for step_rows in rows.split(config["train"]["global_batch"]):
+        started = time.perf_counter()
+        loss = torch.zeros((), device=device)
+        for batch in step_rows[rank::ranks].to(device).split(config["train"]["micro_batch"]):
+            part = model(input_ids=batch, labels=batch, use_cache=False).loss * len(batch) / len(step_rows)
+            (part * ranks).backward()  # FSDP averages over ranks; the loss is a sum over them.
+            loss += part.detach()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), config["optimizer"]["clip_norm"], foreach=True)
+        optimizer.step()
+        optimizer.zero_grad()
+        dist.all_reduce(loss)
+        record = {"loss": float(loss), "tokens": step_rows.numel()}  # Reading the loss waits for the device.
+        record["step_seconds"] = time.perf_counter() - started
+        if on_gpu:
+            record["peak_memory_bytes"] = torch.cuda.max_memory_reserved()
+        records.append(record)
+
+    if rank == 0:
+        (output / "metrics.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    dist.barrier()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("mode", choices=["eager", "compiled"], help="compiled: torch.compile each block and the loss")
+    parser.add_argument("config", type=Path)
+    arguments = parser.parse_args()
+    train(json.loads(arguments.config.read_text()), arguments.mode == "compiled")
+    os._exit(0)  # Gloo's threads sometimes abort an orderly exit.
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,102 @@
+"""What the benchmark trains: model shapes, batches and rows."""
+
+import json
+import random
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+
+
+def decoder(family: str, vocab: int, hidden: int, mlp: int, layers: int, heads: int, kv_heads: int) -> Json:
+    return {
+        "architectures": [f"{family}ForCausalLM"],
+        "model_type": family.lower(),
+        "vocab_size": vocab,
+        "hidden_size": hidden,
+        "intermediate_size": mlp,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "tie_word_embeddings": True,
+        "max_position_embeddings": 8192,
+        "dtype": "bfloat16",
+    }
+
+
+TINY = decoder("Llama", 4096, 128, 384, 2, 4, 2)
+SMOLLM2_135M = decoder("Llama", 49152, 576, 1536, 30, 9, 3)
+QWEN3_06B = decoder("Qwen3", 151936, 1024, 3072, 28, 16, 8) | {"head_dim": 128}
+QWEN3_17B = decoder("Qwen3", 151936, 2048, 6144, 28, 16, 8) | {"head_dim": 128}
+QWEN25_05B = decoder("Qwen2", 151936, 896, 4864, 24, 14, 2)
+QWEN25_7B = decoder("Qwen2", 152064, 3584, 18944, 28, 28, 4) | {"tie_word_embeddings": False}
+
+
+@dataclass(frozen=True)
+class Workload:
+    shape: Json
+    seq_len: int
+    tokens: int  # For each rank, in a step.
+    micro_batch: int = 1
+    steps: int = 6
+    precision: str = "bf16"
+    state: str = "fp32"
+    shortest_row: int | None = None  # When set, row lengths are spread evenly from here to seq_len.
+
+    @property
+    def suits_peer(self) -> bool:
+        """The peer has neither bf16 state nor fp8, and does not pad."""
+        return (self.precision, self.state, self.shortest_row) == ("bf16", "fp32", None)
+
+    def prepare(self, folder: Path, ranks: int, device: str) -> Json:
+        """Write the model's config.json and the rows, and return the config that trains on them."""
+        (folder / "model").mkdir()
+        (folder / "model/config.json").write_text(json.dumps(self.shape))
+
+        shortest = self.shortest_row or self.seq_len
+        global_batch = ranks * max(1, 2 * self.tokens // (shortest + self.seq_len))
+        draw = random.Random(0)
+        words = draw.sample(range(self.shape["vocab_size"]), 2000)  # Few distinct tokens, so that the loss falls.
+        with (folder / "rows.jsonl").open("w") as rows:
+            for _ in range(global_batch * self.steps):
+                print(json.dumps({"input_ids": draw.choices(words, k=draw.randint(shortest, self.seq_len))}), file=rows)
+
+        return {
+            "model": {"path": str(folder / "model")},
+            "data": {"train": str(folder / "rows.jsonl"), "seq_len": self.seq_len, "shuffle": False},
+            "train": {
+                "steps": self.steps,
+                "global_batch": global_batch,
+                "micro_batch": self.micro_batch,
+                "precision": self.precision,
+                "device": device,
+            },
+            "optimizer": {
+                "lr": 1e-4,
+                "betas": [0.9, 0.95],
+                "eps": 1e-8,
+                "weight_decay": 0.1,
+                "clip_norm": 1.0,
+                "state": self.state,
+            },
+            "schedule": {"name": "constant"},
+            "output": {"export": False},
+        }
+
+
+THROUGHPUT_05B = Workload(QWEN25_05B, 1024, 524288, micro_batch=32, steps=3, state="bf16")
+THROUGHPUT_7B = replace(THROUGHPUT_05B, shape=QWEN25_7B, micro_batch=4)
+
+WORKLOADS = {
+    "tiny": Workload(TINY, 128, 512, micro_batch=2),
+    "135m": Workload(SMOLLM2_135M, 1024, 1024),
+    "135m-long": Workload(SMOLLM2_135M, 4096, 4096),
+    "0.6b": Workload(QWEN3_06B, 512, 512),
+    "gpu-0.6b": Workload(QWEN3_06B, 2048, 32768, micro_batch=8),
+    "gpu-1.7b": Workload(QWEN3_17B, 2048, 32768, micro_batch=4),
+    "gpu-0.5b": THROUGHPUT_05B,
+    "gpu-7b": THROUGHPUT_7B,
+    "gpu-7b-fp8": replace(THROUGHPUT_7B, precision="fp8"),
+    "gpu-uneven": replace(THROUGHPUT_05B, seq_len=2048, shortest_row=16, tokens=131072, micro_batch=16, steps=10),
+}
