@@ -30,10 +30,10 @@ std::string_view remedy_for(const FileNames& names, std::string_view otherwise) 
       "and calling save_pretrained";
   constexpr auto remedies = std::to_array<std::pair<std::string_view, std::string_view>>({
       {"adapter_config.json", "it holds a PEFT adapter; give the base model that its adapter_config.json names"},
-      {".gguf", "it holds a GGUF file, which is not read; give the original model, in safetensors"},
-      {"params.json", "it is in its maker's own format; give the edition that was converted for transformers"},
       {"pytorch_model.bin", convert},
       {"pytorch_model.bin.index.json", convert},
+      {".gguf", "it holds a GGUF file, which is not read; give the original model, in safetensors"},
+      {"params.json", "it is in its maker's own format; give the edition that was converted for transformers"},
       {"snapshots", "it is an entry of the hub's cache; give the hub id, or one of the folders in snapshots/"},
   });
   for (const auto& [sign, remedy] : remedies) {

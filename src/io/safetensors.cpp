@@ -88,7 +88,7 @@ std::vector<HeaderEntry> read_safetensors_header(const File& file) {
   for (auto& [name, fields] : JsonFields(text, path).members<JsonFields>("__metadata__")) {
     entries.push_back(read_entry(std::move(name), fields, end));
   }
-  std::ranges::stable_sort(entries, {}, [](const HeaderEntry& entry) { return std::pair(entry.offset, entry.bytes); });
+  std::ranges::sort(entries, {}, [](const HeaderEntry& entry) { return std::pair(entry.offset, entry.bytes); });
 
   const int64_t size = file.size();
   for (const HeaderEntry& entry : entries) {
@@ -111,7 +111,7 @@ Header make_safetensors_header(std::span<const StoredTensor> tensors) {
   // With wider types first and the header padded, every tensor is aligned for readers that map the file.
   std::vector<size_t> order(tensors.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return size_of(tensors[i].dtype); });
+  std::ranges::sort(order, {}, [&](size_t i) { return std::pair(-size_of(tensors[i].dtype), i); });
 
   Header header{.offsets = std::vector<int64_t>(tensors.size())};
   std::string text = R"({"__metadata__":{"format":"pt"})";

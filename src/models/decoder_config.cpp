@@ -106,7 +106,9 @@ void read_heads(const JsonFields& config, const Family& family, DecoderConfig& m
     config.refuse("num_key_value_heads",
                   fmt::format("{} key-value heads do not divide {} attention heads", model.kv_heads, model.heads));
   }
-  if (family.head_dim == 0 && !config.has("head_dim") && model.hidden % model.heads != 0) {
+  // transformers loads no such Llama, even one with a head_dim.
+  const bool must_divide = family.type == "llama" || (family.head_dim == 0 && !config.has("head_dim"));
+  if (must_divide && model.hidden % model.heads != 0) {
     config.refuse("num_attention_heads",
                   fmt::format("{} heads do not divide a hidden_size of {}", model.heads, model.hidden));
   }

@@ -14,7 +14,7 @@ namespace {
 class HubRanks : public ::testing::Test {
  protected:
   HubRanks() { settings.endpoint = world().broadcast(settings.endpoint); }
-  ~HubRanks() override { world().barrier(); }
+  void TearDown() override { world().barrier(); }
 
   void expect_one_listing_and_downloads(int64_t copies) {
     const std::filesystem::path folder = fetch_model(hub.id, Weights::needed, settings, world());

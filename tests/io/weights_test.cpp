@@ -96,8 +96,9 @@ TEST(Weights, PiecesInAnyOrderComeBack) {
     std::vector<std::vector<float>> values(5);
     std::vector<std::tuple<size_t, int64_t, int64_t>> pieces;
     for (size_t t = 0; t < values.size(); ++t) {
-      tensors.push_back(
-          {std::to_string(t), std::array{DType::f32, DType::bf16, DType::f16}[below(3)], {1 + below(4), below(50'000)}});
+      tensors.push_back({std::to_string(t),
+                         std::array{DType::f32, DType::bf16, DType::f16}[below(3)],
+                         {1 + below(4), below(50'000)}});
       values[t].resize(tensors[t].elements());
       for (float& value : values[t]) value = static_cast<float>(below(256));
       for (int64_t first = 0; first < std::ssize(values[t]); first += std::get<2>(pieces.back())) {

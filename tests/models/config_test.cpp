@@ -60,6 +60,7 @@ TEST(DecoderConfig, RefusesByName) {
       {R"("num_hidden_layers": 1000000000000)", "num_hidden_layers is 1000000000000: it must be from 1 to 4096"},
       {R"("vocab_size": 18446744073709551615)", "vocab_size is 18446744073709551615"},
       {R"("hidden_size": 100)", "num_attention_heads is missing: 32 heads do not divide"},
+      {R"("model_type": "llama", "head_dim": 8, "num_attention_heads": 5)", "num_attention_heads is 5"},
       {R"("num_key_value_heads": 5)", "num_key_value_heads is 5"},
       {R"("head_dim": 7)", "head_dim is 7"},
       {R"("rms_norm_eps": -1)", "rms_norm_eps is -1"},

@@ -34,7 +34,10 @@ VARIANTS: list[tuple[str, Config]] = [
     ("llama", {"rope_theta": 70.0, "rope_parameters": {"rope_theta": 500000.0}, "rope_scaling": {}}),
     ("llama", {"rope_theta": 70.0, "rope_parameters": YARN, "rope_scaling": {"type": "linear", "factor": 3}}),
     ("llama", {"rope_scaling": LLAMA3}),
-    ("llama", {"head_dim": 128, "rope_theta": 5e5, "rope_scaling": LLAMA3 | {"original_max_position_embeddings": 8192}}),
+    (
+        "llama",
+        {"head_dim": 128, "rope_theta": 5e5, "rope_scaling": LLAMA3 | {"original_max_position_embeddings": 8192}},
+    ),
     ("qwen3", {"rope_parameters": YARN | {"rope_theta": 1e6, "original_max_position_embeddings": 32768}}),
     ("qwen2", {"rope_scaling": YARN, "original_max_position_embeddings": 4000}),
     *[
