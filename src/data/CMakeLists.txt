@@ -1,3 +1,4 @@
+find_package(OpenMP REQUIRED COMPONENTS CXX)
 pkg_check_modules(text_libraries REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc libxxhash)
 
 shale_layer(data
@@ -8,4 +9,4 @@ shale_layer(data
     tokenizer/added_tokens.cpp tokenizer/bpe.cpp tokenizer/pre_tokenizers.cpp tokenizer/regex.cpp
     tokenizer/tokenizer.cpp tokenizer/tokenizer_file.cpp tokenizer/unicode.cpp
   USES runtime io
-  LIBRARIES PkgConfig::text_libraries)
+  LIBRARIES OpenMP::OpenMP_CXX PkgConfig::text_libraries)

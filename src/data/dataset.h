@@ -20,8 +20,8 @@ struct DatasetOptions {
   std::filesystem::path model_folder;
   int64_t seq_len = 0;
   int64_t vocab_size = 0;
-  // How many threads this rank may tokenize with.
-  int threads = 1;
+  // How many threads this rank may tokenize with. When 0, as many as the caller's OpenMP team has.
+  int threads = 0;
   // Where tokens are kept. When empty: $SHALE_CACHE, else $XDG_CACHE_HOME/shale, else ~/.cache/shale.
   std::filesystem::path cache_folder;
 };

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <optional>
 #include <queue>
+#include <set>
 
 #include <shale/data/placement.h>
 
@@ -31,7 +32,6 @@ class Packer {
   // Each row goes to the emptiest of `count` bins. Nothing if one overflows.
   std::optional<Bins> evenly(size_t count) const {
     Bins bins{std::vector<int64_t>(count), std::vector<size_t>(lengths_.size())};
-    using Load = std::pair<int64_t, size_t>;
     std::priority_queue<Load, std::vector<Load>, std::greater<>> emptiest;
     for (size_t bin = 0; bin < count; ++bin) emptiest.emplace(0, bin);
     for (const size_t row : order_) {
@@ -60,7 +60,24 @@ class Packer {
     return bins;
   }
 
+  // Moves rows to the emptiest bin wherever that narrows the gap, which ends no wider than the longest row.
+  void level(Bins& bins) const {
+    std::set<Load> by_load;
+    for (size_t bin = 0; bin < bins.loads.size(); ++bin) by_load.emplace(bins.loads[bin], bin);
+    for (const size_t row : order_) {
+      const size_t from = bins.of_row[row];
+      const size_t to = by_load.begin()->second;
+      if (bins.loads[to] + lengths_[row] >= bins.loads[from]) continue;
+      for (const size_t bin : {from, to}) by_load.erase({bins.loads[bin], bin});
+      bins.loads[from] -= lengths_[row];
+      put(row, to, bins);
+      for (const size_t bin : {from, to}) by_load.emplace(bins.loads[bin], bin);
+    }
+  }
+
  private:
+  using Load = std::pair<int64_t, size_t>;
+
   // Returns the room that is left.
   int64_t put(size_t row, size_t bin, Bins& bins) const {
     bins.of_row[row] = bin;
@@ -82,7 +99,9 @@ Bins fill_bins(std::span<const int64_t> lengths, int ranks, int64_t capacity) {
 
   Bins tight = packer.tightly();
   tight.loads.resize(round_up(std::ssize(tight.loads), ranks));
-  return packer.evenly(tight.loads.size()).value_or(std::move(tight));
+  if (std::optional<Bins> even = packer.evenly(tight.loads.size())) return *std::move(even);
+  packer.level(tight);
+  return tight;
 }
 
 }  // namespace

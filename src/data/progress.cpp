@@ -21,9 +21,9 @@ Progress::~Progress() {
 }
 
 void Progress::advance(int64_t bytes) {
-  done_ = smaller(done_ + bytes, total_);
+  done_ += bytes;
   const Clock::time_point now = Clock::now();
-  if (now < next_report_ || done_ == 0) return;
+  if (now < next_report_ || done_ == 0 || done_ >= total_) return;
 
   const double share = static_cast<double>(done_) / static_cast<double>(total_);
   const double seconds_left = std::chrono::duration<double>(now - started_).count() * (1 - share) / share;

@@ -133,8 +133,11 @@ std::vector<int32_t> RowEncoder::read_tokens(const Json& list, std::string_view 
   tokens.reserve(list.size());
   for (const Json& token : list.get_ref<const Json::array_t&>()) {
     // Tables often write whole numbers as 7.0.
-    const double number = token.is_number() ? token.get<double>() : -1;
-    const bool known = number >= 0 && number < static_cast<double>(vocab_size_) && number == std::floor(number);
+    const double number = token.is_number() ? token.get<double>() : NAN;
+    if (number != std::floor(number)) {
+      throw InputError("{}[{}] is {:.40}; give a flat list of whole numbers", key, tokens.size(), token.dump());
+    }
+    const bool known = number >= 0 && number < static_cast<double>(vocab_size_);
     if (!known && !(labels && number == no_target)) {
       throw InputError("{}[{}] is {:.40}, but the model's token ids run from 0 to {}; use the model's own tokenizer{}",
                        key, tokens.size(), token.dump(), vocab_size_ - 1, labels ? ", and -100 for no target" : "");

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <thread>
 
+#include <omp.h>
+
 #include <shale/data/bytes.h>
 #include <shale/data/formats/formats.h>
 #include <shale/data/progress.h>
@@ -18,6 +20,8 @@ namespace fs = std::filesystem;
 // Each thread needs a few MiB, and this many already outrun the rank that reads and writes.
 constexpr int max_threads = 16;
 constexpr int64_t parcel_bytes_per_thread = 512 * kib;
+// Where rows are very long, a parcel may grow this far to have a chunk for each thread.
+constexpr int64_t parcel_bytes_of_long_rows = 16 * mib;
 
 void put_chunk(std::string& parcel, const Chunk& chunk) {
   put_array(parcel, chunk.file);
@@ -120,15 +124,20 @@ class Dealer {
 
   bool has_more() const { return reader_ || !unopened_.empty(); }
 
-  std::string deal(int64_t bytes) {
+  std::string deal(int64_t threads) {
     std::string parcel;
-    while (has_more() && std::ssize(parcel) < bytes) {
+    int64_t chunks = 0;
+    const auto wanted_bytes = [&] {
+      return chunks < threads ? parcel_bytes_of_long_rows : threads * parcel_bytes_per_thread;
+    };
+    while (has_more() && std::ssize(parcel) < wanted_bytes()) {
       if (!reader_) {
         reader_ = open_data_file(unopened_.front(), encoder_);
         unopened_ = unopened_.subspan(1);
       }
       if (const std::optional<Chunk> chunk = reader_()) {
         put_chunk(parcel, *chunk);
+        ++chunks;
       } else {
         reader_ = nullptr;
       }
@@ -156,7 +165,7 @@ class Dealer {
  private:
   std::string why_no_targets() const {
     if (store_.totals().rows == 0) return "there are no rows with tokens";
-    if (fitter_.alterations().cut_rows == 0) return "a row needs a label other than -100 after its first token";
+    if (fitter_.alterations().cut_rows == 0) return "no row has a token after its first with a label other than -100";
     return fmt::format("no target is left once rows are cut to {} tokens; raise data.seq_len", options_.seq_len);
   }
 
@@ -173,7 +182,7 @@ class Dealer {
 void lead_round(Dealer& dealer, std::span<RowEncoder> encoders, const World& world, DeferredFailure& failure) {
   const auto deal = [&] {
     std::string parcel;
-    failure.attempt([&] { parcel = dealer.deal(parcel_bytes_per_thread * std::ssize(encoders)); });
+    failure.attempt([&] { parcel = dealer.deal(std::ssize(encoders)); });
     return parcel;
   };
   const std::string own = deal();
@@ -198,7 +207,8 @@ void tokenize_files(const std::optional<StoreInputs>& inputs, const fs::path& st
                     const World& world) {
   // Loaded by the first thread that meets text, if any does.
   const auto tokenizer = std::async(std::launch::deferred, Tokenizer::load, options.model_folder).share();
-  std::vector<RowEncoder> encoders(std::clamp(options.threads, 1, max_threads), {tokenizer, options.vocab_size});
+  const int threads = options.threads > 0 ? options.threads : omp_get_max_threads();
+  std::vector<RowEncoder> encoders(std::min(threads, max_threads), {tokenizer, options.vocab_size});
   std::optional<Dealer> dealer;
   world.together([&] {
     if (inputs) dealer.emplace(*inputs, store, options, encoders.front());

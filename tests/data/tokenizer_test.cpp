@@ -1,0 +1,162 @@
+#include <random>
+
+#include <gmock/gmock.h>
+#include <nlohmann/json.hpp>
+
+#include <shale/data/formats/formats.h>
+#include <shale/data/formats/text_reader.h>
+#include <shale/data/tokenizer/unicode.h>
+
+#include "support/errors.h"
+#include "support/scratch.h"
+
+namespace shale::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using Ids = std::vector<int32_t>;
+
+// What make_references.py had the `tokenizers` library give.
+const Json& expected() {
+  static const Json references = read_json("tests/data/references/expected.json");
+  return references;
+}
+
+class TokenizerTest : public ::testing::Test {
+ protected:
+  Tokenizer load(const Json& patch = Json::object()) const {
+    Json file = read_json("tests/data/references/tokenizer.json");
+    file.merge_patch(patch);
+    folder.write("tokenizer.json", file.dump());
+    return Tokenizer::load(folder.path());
+  }
+
+  std::string refusal_of(std::string_view patch) const {
+    return message_of<InputError>([&] { load(parse_json(patch, "patch")); });
+  }
+
+  static Ids encode_whole(Encoder& encoder, std::string_view text) {
+    Ids ids = encoder.tokenizer().prefix;
+    encoder.encode(text, ids);
+    ids.insert(ids.end(), encoder.tokenizer().suffix.begin(), encoder.tokenizer().suffix.end());
+    return ids;
+  }
+
+  Scratch folder;
+};
+
+TEST_F(TokenizerTest, EqualsTheTokenizersLibrary) {
+  const Json& texts = expected().at("texts");
+  for (const Json& variant : expected().at("variants")) {
+    const Tokenizer tokenizer = load(variant.at("patch"));
+    Encoder encoder(tokenizer);
+    // The second time, words come from the encoder's memory.
+    for (size_t turn = 0; turn < 2 * texts.size(); ++turn) {
+      const size_t at = turn % texts.size();
+      EXPECT_EQ(encode_whole(encoder, texts[at].get<std::string>()), variant.at("ids")[at].get<Ids>())
+          << variant.at("name") << " on " << texts[at];
+    }
+  }
+}
+
+TEST_F(TokenizerTest, ChunksOfADocumentGiveTheTokensOfTheWhole) {
+  std::mt19937 random(1);
+  std::string text;
+  while (std::ssize(text) < 5 * TextReader::chunk_bytes) {
+    text += expected().at("texts")[random() % expected().at("texts").size()].get<std::string>();
+  }
+  std::erase(text, '\r');
+  const std::filesystem::path file = folder.write("document.txt", text);
+  folder.write("config.json", R"({"eos_token_id": 1})");
+
+  for (const Json& variant : expected().at("variants")) {
+    const auto tokenizer = std::async(std::launch::deferred, [&] { return load(variant.at("patch")); }).share();
+    RowEncoder encoder(tokenizer, 1000);
+    Ids joined;
+    int chunks = 0;
+    for (const ChunkReader read = open_data_file(file, encoder); const std::optional<Chunk> chunk = read(); ++chunks) {
+      const Ids ids = encoder.encode(*chunk).rows.at(0).ids;
+      joined.insert(joined.end(), ids.begin(), ids.end());
+    }
+    Ids whole = encode_whole(encoder.text_encoder(), text);
+    if (whole.back() != 1) whole.push_back(1);
+    EXPECT_GT(chunks, 2) << variant.at("name");
+    EXPECT_TRUE(joined == whole) << variant.at("name");
+  }
+}
+
+// In quadratic time, each of these would outlast the test's time limit.
+TEST_F(TokenizerTest, TakesHugeWords) {
+  const Tokenizer tokenizer = load(expected().at("variants")[2].at("patch"));
+  Encoder encoder(tokenizer);
+  for (const char letter : {'a', ' ', '\n'}) {
+    EXPECT_FALSE(encode_whole(encoder, std::string(mib, letter)).empty());
+  }
+  std::string marks;
+  std::string below;
+  std::string above;
+  for (int i = 0; i < 500'000; ++i) {
+    marks += "\u0301\u0323";
+    below += "\u0323";
+    above += "\u0301";
+  }
+  EXPECT_TRUE(to_nfc(marks) == below + above);
+}
+
+TEST_F(TokenizerTest, CountsBytesThatHaveNoToken) {
+  const Tokenizer tokenizer = load();
+  Encoder encoder(tokenizer);
+  Ids ids;
+  EXPECT_EQ(encoder.encode("\x04 rock\x04 rock\x04", ids), 3);
+}
+
+TEST_F(TokenizerTest, FindsTheEndOfText) {
+  EXPECT_EQ(load().end_of_text, std::nullopt);
+  folder.write("config.json", R"({"eos_token_id": [7, 8]})");
+  folder.write("tokenizer_config.json", R"({"eos_token": null})");
+  EXPECT_EQ(load().end_of_text, 7);
+  folder.write("tokenizer_config.json", R"({"eos_token": "</s>"})");
+  EXPECT_EQ(load().end_of_text, 1);
+  folder.write("tokenizer_config.json", R"({"eos_token": {"content": "<s>"}})");
+  EXPECT_EQ(load().end_of_text, 0);
+  folder.write("tokenizer_config.json", R"({"eos_token": "<end>"})");
+  EXPECT_THAT(refusal_of("{}"), HasSubstr(R"(tokenizer_config.json: eos_token: "<end>" is not a token)"));
+}
+
+TEST_F(TokenizerTest, RefusesByNameWhatItCannotDo) {
+  const auto split = [](std::string_view regex) {
+    return fmt::format(
+        R"({{"pre_tokenizer": {{"type": "Split", "pattern": {{"Regex": "{}"}}, "behavior": "Isolated", "invert": false}}}})",
+        regex);
+  };
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Prepend"}]}})", "normalizer: Prepend is not"},
+      {R"({"pre_tokenizer": {"type": "Metaspace"}})", "pre_tokenizer: Metaspace is not"},
+      {R"({"post_processor": {"type": "RobertaProcessing"}})", "post_processor: RobertaProcessing is not"},
+      {R"({"model": {"type": "WordPiece"}})", "model: WordPiece is not"},
+      {R"({"model": {"byte_fallback": true}})", "byte_fallback is not"},
+      {R"({"model": {"dropout": 0.1}})", "dropout is not"},
+      {R"({"model": {"merges": ["a nothing"]}})", R"(merge 1 needs the token "nothing")"},
+      {R"({"model": {"vocab": {"a": -1}}})", "-1 is not a token id"},
+      {R"({"model": {"vocab": null}})", "model is malformed: key 'vocab' not found"},
+      {R"({"added_tokens": [{"content": 3}]})", "added_tokens is malformed"},
+      {split(R"(\\h+)"), R"(uses "\h")"},
+      {split("[a-z&&[^b]]"), R"(uses "[...&&")"},
+      {split("(a"), "does not compile"},
+  };
+  for (const auto& [patch, reason] : cases) {
+    EXPECT_THAT(refusal_of(patch), AllOf(HasSubstr("tokenizer.json"), HasSubstr(reason)));
+  }
+}
+
+TEST(Unicode, FindsMalformedUtf8) {
+  EXPECT_EQ(find_invalid_utf8("plain text, é, 岩 and \U0001faa8"), std::string_view::npos);
+  // A lone continuation, Latin-1, an overlong form, a surrogate, a code past U+10FFFF and a cut character.
+  for (const std::string fault : {"\x80", "\xe9 ", "\xc0\xaf", "\xed\xa0\x80", "\xf4\x90\x80\x80", "\xe5\xb2"}) {
+    EXPECT_EQ(find_invalid_utf8("nine: é " + fault), 9);
+  }
+}
+
+}  // namespace
+}  // namespace shale::testing
