@@ -7,7 +7,8 @@ find_package(MPI REQUIRED COMPONENTS C)
 function(shale_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LIBRARIES;RANKS")
   add_executable(${name}_test ${test_SOURCES})
-  set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests
+                                                BUILD_RPATH $ORIGIN/..)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   # Test bodies are long and run once: optimizing them would only slow the build.
   target_compile_options(${name}_test PRIVATE -O0)

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <shale/runtime/integers.h>
+#include <shale/optim/schedule.h>
 
 namespace shale {
 
@@ -14,7 +14,6 @@ enum class ModelInit : uint8_t { pretrained, random };
 enum class Precision : uint8_t { automatic, fp32, bf16, fp16, fp8 };
 enum class DeviceChoice : uint8_t { automatic, cpu, cuda };
 enum class OptimizerState : uint8_t { fp32, bf16 };
-enum class ScheduleName : uint8_t { cosine, constant, linear, wsd };
 
 // Everything that describes a run, with its defaults. docs/configuration.md explains each field.
 struct Config {
@@ -52,14 +51,7 @@ struct Config {
     OptimizerState state = OptimizerState::fp32;
   } optimizer;
 
-  struct Schedule {
-    ScheduleName name = ScheduleName::cosine;
-    int64_t warmup_steps = 0;
-    // The length of wsd's final decay; a tenth of the run when unset.
-    std::optional<int64_t> decay_steps;
-    // Where the decay ends, as a share of the peak rate.
-    double min_lr_ratio = 0.0;
-  } schedule;
+  Schedule schedule;
 
   struct Output {
     std::filesystem::path dir;

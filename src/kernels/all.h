@@ -5,6 +5,7 @@
 #include <shale/kernels/copy.h>
 #include <shale/kernels/cross_entropy.h>
 #include <shale/kernels/fp8.h>
+#include <shale/kernels/random.h>
 #include <shale/kernels/rms_norm.h>
 #include <shale/kernels/rotary.h>
 #include <shale/kernels/rows.h>
@@ -17,7 +18,7 @@ namespace shale::kernels {
 using AllKernels =
     KernelList<Clear, Copy, Narrow, Widen, Add, SumRows, SumSquares, AddToTotal, RmsNorm, RmsNormBackward, SwiGlu,
                SwiGluBackward, RotaryAngles, RotateHeads, RotateHeadsBackward, TakeRows, PutRows, AddRows, CrossEntropy,
-               AddGradient, AdamW, LargestMagnitude, ChooseScale, Quantize<Float8E4M3>, Quantize<Float8E5M2>, PadRows,
-               SoftmaxTile, FinishTile, OutputDots, SoftmaxTileBackward>;
+               AddGradient, AdamW, FillNormal, LargestMagnitude, ChooseScale, Quantize<Float8E4M3>,
+               Quantize<Float8E5M2>, PadRows, SoftmaxTile, FinishTile, OutputDots, SoftmaxTileBackward>;
 
 }  // namespace shale::kernels

@@ -45,13 +45,11 @@ struct AddRows {
   Indices group_starts;
   Indices group_rows;
   Floats rows;
-  int64_t first_group;
   int64_t first_row;
   int64_t width;
 
   template <class Team>
-  SHALE_KERNEL void operator()(const Team& team, int64_t item) const {
-    const int64_t group = first_group + item;
+  SHALE_KERNEL void operator()(const Team& team, int64_t group) const {
     float* row = rows[group_rows[0][group] - first_row];
     team.each(width, [&](auto at) {
       auto sum = at.load(row);

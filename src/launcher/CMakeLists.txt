@@ -9,6 +9,7 @@ shale_layer(launcher
   LIBRARIES PkgConfig::utf8proc PkgConfig::yaml)
 
 add_executable(shale_program main.cpp)
-set_target_properties(shale_program PROPERTIES OUTPUT_NAME shale RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set_target_properties(shale_program PROPERTIES OUTPUT_NAME shale RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+                                               BUILD_RPATH $ORIGIN)
 target_compile_definitions(shale_program PRIVATE SHALE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shale_program PRIVATE shale_launcher CLI11::CLI11)

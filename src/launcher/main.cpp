@@ -33,16 +33,13 @@ void train_from(const std::string& file, const std::vector<std::string>& overrid
 ExitStatus run(const std::function<void(const World&)>& command) {
   const World world;
   try {
-    command(world);
+    world.or_abort([&] { command(world); });
     return done;
   } catch (const SharedFailure& failure) {
     if (world.rank() == 0) print_error(failure.what());
     // mpirun kills the job as soon as one rank has failed, so none may leave before the message is out.
     world.barrier();
     return failure.bad_input() ? bad_input : failed;
-  } catch (const std::exception& error) {
-    print_error(fmt::format("rank {}: {}", world.rank(), error.what()));
-    world.abort(dynamic_cast<const InputError*>(&error) != nullptr ? bad_input : failed);
   }
 }
 

@@ -39,6 +39,8 @@ class Device {
   virtual DeviceKind kind() const = 0;
   // The hardware, for people.
   virtual std::string description() const = 0;
+  // The names and versions of the libraries that it computes with.
+  virtual std::string libraries() const = 0;
   virtual bool has_fast_bf16() const = 0;
   // Collective.
   virtual std::unique_ptr<Communicator> connect(const World& world) = 0;

@@ -80,14 +80,6 @@ Tensor Tensor::reshape(Shape shape) const {
   return with(view, std::move(shape));
 }
 
-Tensor Tensor::stacked_on(const Tensor& next) const {
-  const bool adjacent = memory_ == next.memory_ && columns() == next.columns() && view_.stride == next.view_.stride &&
-                        view_.slice_rows(rows(), 0).data == next.data();
-  if (!adjacent) return {};
-  const int64_t all_rows = rows() + next.rows();
-  return with(view_.slice_rows(0, all_rows), {all_rows, columns()});
-}
-
 Tensor Tensor::with(View view, Shape shape) const {
   Tensor other;
   other.device_ = device_;

@@ -43,8 +43,6 @@ class Tensor {
   Tensor slice_columns(int64_t first, int64_t count) const;
   Tensor reshape(Shape shape) const;
   Tensor flat() const { return reshape({size()}); }
-  // This matrix with the rows of `next` below it, if that is how they lie in memory; otherwise no tensor.
-  Tensor stacked_on(const Tensor& next) const;
 
  private:
   Tensor with(View view, Shape shape) const;

@@ -50,8 +50,9 @@ class World {
   void send(std::span<const std::byte> bytes, int to) const;
   void receive(std::span<std::byte> bytes, int from) const;
 
-  // Ends every rank at once, for a failure that the others cannot learn of.
-  [[noreturn]] void abort(int status) const;
+  // Runs `work`. If it fails in a way that the other ranks cannot learn of, prints why and ends them all at once. Call
+  // this inside the life of devices and communicators: their destructors would wait for those ranks.
+  void or_abort(const std::function<void()>& work) const;
 
   static std::string library_version();
 

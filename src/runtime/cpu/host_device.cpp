@@ -3,6 +3,7 @@
 #include <cstring>
 #include <vector>
 
+#include <dnnl.h>
 #include <omp.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -57,6 +58,12 @@ std::string HostDevice::description() const {
   if (kind_ == DeviceKind::meta) return "meta";
   const int threads = omp_get_max_threads();
   return fmt::format("cpu ({} thread{} a rank)", threads, threads == 1 ? "" : "s");
+}
+
+std::string HostDevice::libraries() const {
+  const dnnl_version_t* version = dnnl_version();
+  return fmt::format("oneDNN {}.{}.{} {} bf16 instructions", version->major, version->minor, version->patch,
+                     has_fast_bf16() ? "with" : "without");
 }
 
 bool HostDevice::has_fast_bf16() const { return processor_has_bf16(); }

@@ -12,6 +12,7 @@ class HostDevice final : public Device {
 
   DeviceKind kind() const override { return kind_; }
   std::string description() const override;
+  std::string libraries() const override;
   bool has_fast_bf16() const override;
   std::unique_ptr<Communicator> connect(const World& world) override;
   void upload(std::span<const std::byte> from, std::byte* to) override;

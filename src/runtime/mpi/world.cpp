@@ -122,9 +122,17 @@ void World::receive(std::span<std::byte> bytes, int from) const {
   complete("MPI_Irecv", MPI_Irecv, bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, from, 0, handle_->comm);
 }
 
-void World::abort(int status) const {
-  MPI_Abort(handle_->comm, status);
-  std::_Exit(status);
+void World::or_abort(const std::function<void()>& work) const {
+  try {
+    work();
+  } catch (const SharedFailure&) {
+    throw;
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "shale: error: rank {}: {}\n", rank_, error.what());
+    const int status = dynamic_cast<const InputError*>(&error) != nullptr ? 2 : 1;
+    MPI_Abort(handle_->comm, status);
+    std::_Exit(status);
+  }
 }
 
 std::string World::library_version() {

@@ -1,0 +1,60 @@
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <utility>
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <shale/engine/console.h>
+
+namespace shale {
+namespace {
+
+// mpirun gives every rank a terminal for its output, wherever its own goes. So under mpirun, that is the one to ask.
+bool output_is_terminal() {
+  if (isatty(STDOUT_FILENO) == 0) return false;
+  if (std::getenv("OMPI_COMM_WORLD_RANK") == nullptr) return true;
+  std::error_code unknown;
+  const std::string target = std::filesystem::read_symlink(fmt::format("/proc/{}/fd/1", getppid()), unknown);
+  // Started through a wrapper, the parent only shares this rank's own terminal.
+  return (target.starts_with("/dev/pts/") || target.starts_with("/dev/tty")) && target != ttyname(STDOUT_FILENO);
+}
+
+void print(const std::string& text) {
+  std::fputs(text.c_str(), stdout);
+  std::fflush(stdout);
+}
+
+}  // namespace
+
+Console::Console(bool speaks) : speaks_(speaks), terminal_(output_is_terminal()) {}
+
+void Console::say(const std::string& text) {
+  end_progress_line();
+  if (speaks_) print(text + "\n");
+}
+
+void Console::show_progress(const StepRecord& record, int64_t steps) {
+  using namespace std::chrono_literals;
+  // The first step also builds plans and touches new memory, so it says little about the rest.
+  step_seconds_ = record.step <= 2 ? record.step_seconds : 0.9 * step_seconds_ + 0.1 * record.step_seconds;
+  const auto now = std::chrono::steady_clock::now();
+  const bool due = record.step == 1 || record.step == steps || now - last_shown_ >= (terminal_ ? 100ms : 1000ms);
+  if (!speaks_ || !due) return;
+  last_shown_ = now;
+
+  const int64_t left = std::llround(step_seconds_ * static_cast<double>(steps - record.step));
+  const std::string line =
+      fmt::format("step {}/{}  loss {:.4f}  {:.0f} tokens/s  {:.2f} GiB  {}:{:02}:{:02} left", record.step, steps,
+                  record.loss, static_cast<double>(record.tokens) / record.step_seconds,
+                  static_cast<double>(record.peak_memory_bytes) / gib, left / 3600, left / 60 % 60, left % 60);
+  print(terminal_ ? "\r" + line + "\033[K" : line + "\n");
+  line_open_ = terminal_;
+}
+
+void Console::end_progress_line() {
+  if (std::exchange(line_open_, false)) print("\n");
+}
+
+}  // namespace shale

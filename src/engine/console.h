@@ -1,0 +1,33 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include <shale/engine/run_folder.h>
+
+namespace shale {
+
+// What the user sees of a run. Only one rank speaks.
+class Console {
+ public:
+  explicit Console(bool speaks);
+  ~Console() { end_progress_line(); }
+  Console(const Console&) = delete;
+  Console& operator=(const Console&) = delete;
+
+  void say(const std::string& text);
+  // On a terminal, one line that is redrawn. Otherwise plain lines, at most about one a second.
+  void show_progress(const StepRecord& record, int64_t steps);
+
+ private:
+  void end_progress_line();
+
+  bool speaks_;
+  bool terminal_;
+  bool line_open_ = false;
+  // Smoothed over recent steps.
+  double step_seconds_ = 0;
+  std::chrono::steady_clock::time_point last_shown_;
+};
+
+}  // namespace shale

@@ -1,0 +1,78 @@
+#include <shale/kernels/arithmetic.h>
+#include <shale/nn/fp8.h>
+#include <shale/nn/linear.h>
+#include <shale/nn/row_sums.h>
+
+namespace shale {
+namespace {
+
+using kernels::as_is;
+using kernels::Factor;
+using kernels::transpose;
+
+void add_product(Gradient& gradient, Factor a, Factor b, const Tensor& dy) {
+  const Tensor sum(dy.device(), dy.dtype(), {a.rows(), b.columns()});
+  kernels::multiply(dy.device(), {a, b, sum, gradient.so_far()});
+  gradient.replace(sum);
+}
+
+void add_product(Parameter& weight, Factor a, Factor b) {
+  const GradientSlot slot = weight.gradient();
+  kernels::multiply(slot.values.device(), {a, b, slot.values, slot.addend()});
+}
+
+}  // namespace
+
+Linear::Linear(const Scope& scope, int64_t inputs, const std::vector<Projection>& projections, LinearOptions options) {
+  std::vector<Source> weights;
+  std::vector<Source> biases;
+  int64_t outputs = 0;
+  for (const auto& [name, rows] : projections) {
+    weights.push_back(Source::whole(scope[name].name_of("weight"), {rows, inputs}, {.std = options.init_std}));
+    biases.push_back(Source::whole(scope[name].name_of("bias"), {rows}, {}));
+    outputs += rows;
+  }
+  weight_ = &scope.parameter({outputs, inputs}, weights);
+  if (options.bias) bias_ = &scope.parameter({outputs}, biases);
+  fp8_ = options.fp8 && inputs % fp8_grain == 0 && outputs % fp8_grain == 0;
+}
+
+Variable Linear::operator()(const Variable& x, const Variable& residual) const {
+  const Tensor& input = x.value();
+  const Tensor y(input.device(), input.dtype(), {input.rows(), weight_->shape().front()});
+  auto backward = fp8_ ? multiply_in_fp8(x, residual.value(), y) : multiply(x, residual.value(), y);
+  auto dresidual = residual ? residual.gradient() : nullptr;
+  return Variable::result(y, x.tape(), [backward, dresidual, bias = bias_](const Tensor& dy) {
+    if (dresidual) dresidual->add(dy);
+    if (bias != nullptr) sum_rows_into_gradient(dy, *bias);
+    backward(dy);
+  });
+}
+
+std::function<void(const Tensor&)> Linear::multiply(const Variable& x, View addend, const Tensor& y) const {
+  kernels::multiply(y.device(), {as_is(x.value()), transpose(weight_->value()), y, addend, bias()});
+
+  return [weight = weight_, dx = x.gradient(), with_x = x.recall()](const Tensor& dy) {
+    add_product(*dx, as_is(dy), as_is(weight->value()), dy);
+    with_x([weight, dy](const Tensor& input) { add_product(*weight, transpose(dy), as_is(input)); });
+  };
+}
+
+// Values are e4m3, for its precision; gradients are e5m2, for its range.
+std::function<void(const Tensor&)> Linear::multiply_in_fp8(const Variable& x, View addend, const Tensor& y) const {
+  const Fp8Scale x_scale(x.value(), DType::e4m3);
+  const Fp8Scale weight_scale(weight_->value(), DType::e4m3);
+  const Fp8Matrix x_codes(x.value(), x_scale, Fp8Matrix::by_rows);
+  const Fp8Matrix weight_codes(weight_->value(), weight_scale, Fp8Matrix::by_rows);
+  kernels::multiply(y.device(), {x_codes.left(), weight_codes.right_transposed(), y, addend, bias()});
+
+  return [=, weight = weight_, dx = x.gradient(), with_x = x.recall()](const Tensor& dy) {
+    const Fp8Matrix dy_codes(dy, Fp8Scale(dy, DType::e5m2), Fp8Matrix::both);
+    add_product(*dx, dy_codes.left(), Fp8Matrix(weight->value(), weight_scale, Fp8Matrix::by_columns).right(), dy);
+    with_x([=](const Tensor& input) {
+      add_product(*weight, dy_codes.left_transposed(), Fp8Matrix(input, x_scale, Fp8Matrix::by_columns).right());
+    });
+  };
+}
+
+}  // namespace shale

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <shale/nn/unit.h>
+
+namespace shale {
+
+class Module;
+
+// Declares parameters under a name prefix. Layers are plain structs that take one in their constructor.
+class Scope {
+ public:
+  Scope operator[](const std::string& child) const { return {*module_, name_of(child), unit_}; }
+  // The same prefix, with a new unit for all that is declared under it.
+  Scope new_unit() const;
+
+  std::string name_of(const std::string& child) const { return prefix_.empty() ? child : prefix_ + "." + child; }
+  Unit& unit() const;
+
+  Parameter& parameter(const std::string& name, const Shape& shape, Init init) const;
+  Parameter& parameter(Shape shape, std::vector<Source> sources) const;
+
+ private:
+  friend class Module;
+  Scope(Module& module, std::string prefix, Unit* unit) : module_(&module), prefix_(std::move(prefix)), unit_(unit) {}
+
+  Module* module_;
+  std::string prefix_;
+  Unit* unit_;
+};
+
+// The root of a model: it owns the declarations. A model exists on meta, with no memory, until it is sharded.
+class Module {
+ public:
+  Module() = default;
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  virtual ~Module() = default;
+
+  Scope root() { return {*this, "", nullptr}; }
+  const std::deque<Unit>& units() const { return units_; }
+  // One source of each of a checkpoint's tensors, in the order of declaration.
+  std::vector<const Source*> tensors() const;
+  // A tied weight counts once.
+  int64_t parameter_count() const;
+
+  // Ends the declarations, and gives the units to whoever will hold their weights.
+  std::deque<Unit>& seal();
+
+ private:
+  friend class Scope;
+  void check_open(const std::string& declared) const;
+
+  std::deque<Unit> units_;
+  bool sealed_ = false;
+};
+
+}  // namespace shale

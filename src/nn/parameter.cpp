@@ -1,0 +1,37 @@
+#include <utility>
+
+#include <shale/kernels/arithmetic.h>
+#include <shale/nn/parameter.h>
+#include <shale/runtime/error.h>
+
+namespace shale {
+
+Parameter::Parameter(Shape shape, std::vector<Source> sources)
+    : shape_(std::move(shape)), sources_(std::move(sources)) {
+  if (sources_.empty()) throw Error("a parameter cannot be declared without a source");
+  int64_t filled = 0;
+  for (const Source& source : sources_) filled += source.count;
+  if (filled != size()) throw Error("the sources of {} fill {} of its {} elements", name(), filled, size());
+}
+
+void Parameter::add_name(const std::string& name) {
+  if (sources_.size() > 1) throw Error("{} is made of several tensors, so it cannot be tied to {}", this->name(), name);
+  sources_.front().names.push_back(name);
+}
+
+const Tensor& Parameter::value() const {
+  if (!value_) throw Error("{} has no value here: shard the model, and use the parameter within its unit", name());
+  return value_;
+}
+
+GradientSlot Parameter::gradient() {
+  if (!gradient_.values) throw Error("{} has no gradient here: use the parameter within its unit", name());
+  return {gradient_.values, std::exchange(gradient_.accumulate, true)};
+}
+
+void Parameter::close_gradient() {
+  const GradientSlot slot = std::exchange(gradient_, {});
+  if (!slot.accumulate) kernels::clear(slot.values.device(), slot.values);
+}
+
+}  // namespace shale

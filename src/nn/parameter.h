@@ -1,0 +1,70 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <shale/runtime/tensor.h>
+
+namespace shale {
+
+// How values are drawn when there is no file to read them from: a normal distribution, or with no spread a constant.
+struct Init {
+  float mean = 0;
+  float std = 0;
+};
+
+// A run of elements of one of a checkpoint's tensors.
+struct Source {
+  // Hugging Face's name. A tied tensor has several.
+  std::vector<std::string> names;
+  // Of the whole tensor.
+  Shape shape;
+  int64_t first = 0;
+  int64_t count = 0;
+  Init init;
+
+  static Source whole(std::string name, const Shape& shape, Init init) {
+    return {{std::move(name)}, shape, 0, element_count(shape), init};
+  }
+};
+
+// Where an op puts a parameter's gradient: fp32, in the parameter's shape.
+struct GradientSlot {
+  Tensor values;
+  // When false the values are garbage, and the op must write them all.
+  bool accumulate;
+
+  View addend() const { return accumulate ? View(values) : View{}; }
+};
+
+// The declaration of a weight: its shape, and the sources that fill it one after another. It owns no memory; whoever
+// holds the weights lends it a value and a gradient while its unit runs.
+class Parameter {
+ public:
+  Parameter(Shape shape, std::vector<Source> sources);
+  Parameter(const Parameter&) = delete;
+  Parameter& operator=(const Parameter&) = delete;
+
+  const std::string& name() const { return sources_.front().names.front(); }
+  const Shape& shape() const { return shape_; }
+  int64_t size() const { return element_count(shape_); }
+  const std::vector<Source>& sources() const { return sources_; }
+  void add_name(const std::string& name);
+
+  const Tensor& value() const;
+  // The caller must write the gradient.
+  GradientSlot gradient();
+
+  void lend_value(Tensor value) { value_ = std::move(value); }
+  void lend_gradient(GradientSlot slot) { gradient_ = std::move(slot); }
+  // Ends the loan of the gradient, which is set to zero if nothing has written it.
+  void close_gradient();
+
+ private:
+  Shape shape_;
+  std::vector<Source> sources_;
+  Tensor value_;
+  GradientSlot gradient_{};
+};
+
+}  // namespace shale

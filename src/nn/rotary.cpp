@@ -1,0 +1,48 @@
+#include <numeric>
+
+#include <shale/kernels/launch.h>
+#include <shale/kernels/rotary.h>
+#include <shale/nn/rotary.h>
+#include <shale/nn/row_sums.h>
+
+namespace shale {
+namespace {
+
+View weight_of(const std::optional<RmsNorm>& norm) { return norm ? View(norm->weight().value()) : View{}; }
+float eps_of(const std::optional<RmsNorm>& norm) { return norm ? norm->eps() : 0; }
+
+}  // namespace
+
+Rotary::Rotary(Device& device, std::span<const int32_t> offsets, std::span<const float> frequencies, float scale)
+    : cos_(device, DType::f32, {offsets.back(), std::ssize(frequencies)}), sin_(tensor_like(cos_)) {
+  std::vector<int32_t> positions(offsets.back());
+  for (size_t sequence = 0; sequence + 1 < offsets.size(); ++sequence) {
+    std::iota(positions.begin() + offsets[sequence], positions.begin() + offsets[sequence + 1], 0);
+  }
+  const Tensor device_positions = Tensor::upload(device, positions);
+  const Tensor device_frequencies = Tensor::upload(device, frequencies);
+  kernels::launch<kernels::RotaryAngles>(device, DType::f32, {cos_.rows(), cos_.columns()}, device_positions,
+                                         device_frequencies, cos_, sin_, cos_.columns(), scale);
+}
+
+Tensor Rotary::apply(const Tensor& x, const std::optional<RmsNorm>& norm) const {
+  const int64_t half = cos_.columns();
+  const int64_t heads = x.columns() / (2 * half);
+  Tensor y = tensor_like(x);
+  kernels::launch<kernels::RotateHeads>(x.device(), x.dtype(), {x.rows() * heads, half}, x, weight_of(norm), cos_, sin_,
+                                        y, heads, half, eps_of(norm));
+  return y;
+}
+
+void Rotary::backward(const Tensor& x, const std::optional<RmsNorm>& norm, const Tensor& dy, const Tensor& dx) const {
+  const int64_t half = cos_.columns();
+  const int64_t heads = dy.columns() / (2 * half);
+  const kernels::Chunks groups{dy.rows(), norm ? 8 : 1};
+  const int64_t items = groups.grid().items * heads;
+  const Tensor partials = norm ? Tensor(dy.device(), DType::f32, {items, 2 * half}) : Tensor();
+  kernels::launch<kernels::RotateHeadsBackward>(dy.device(), dy.dtype(), {items, half}, x, weight_of(norm), cos_, sin_,
+                                                dy, dx, partials, groups, heads, half, eps_of(norm));
+  if (norm) sum_rows_into_gradient(partials, norm->weight());
+}
+
+}  // namespace shale

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include <shale/nn/module.h>
+
+namespace shale {
+
+// A weight with one row for each token: an embedding, a head, or both. It is cut into slices of rows, each a unit of
+// its own, so that its traffic overlaps its arithmetic and its whole gradient is seldom held at once.
+class TokenTable {
+ public:
+  struct Slice {
+    Unit* unit;
+    Parameter* weight;
+    int64_t first;
+    int64_t rows;
+  };
+
+  // A slice has about `slice_size` elements; a block's size suits it.
+  TokenTable(const Scope& scope, int64_t tokens, int64_t width, float init_std, int64_t slice_size);
+
+  // The same weight, also known as the weight of `scope`.
+  TokenTable tied_to(const Scope& scope) const;
+
+  int64_t tokens() const { return slices_.back().first + slices_.back().rows; }
+  const std::vector<Slice>& slices() const { return slices_; }
+  // Throws unless it is the id of a row.
+  void check_id(int32_t id) const;
+
+  // The rows of `ids`. Lookups of `pad_id` give its row no gradient, as with PyTorch's padding_idx.
+  Variable look_up(std::span<const int32_t> ids, Tape* tape, std::optional<int64_t> pad_id = {}) const;
+
+ private:
+  std::vector<Slice> slices_;
+};
+
+}  // namespace shale

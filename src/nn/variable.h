@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+
+#include <shale/nn/tape.h>
+#include <shale/runtime/tensor.h>
+
+namespace shale {
+
+// The gradient of one Variable, summed over its uses during backward. The tensors that pass through it may be shared,
+// so nobody writes into one.
+class Gradient {
+ public:
+  // No tensor until some gradient has come. An op whose kernel can add this itself then calls `replace`.
+  const Tensor& so_far() const { return sum_; }
+  void replace(Tensor sum) { sum_ = std::move(sum); }
+  void add(const Tensor& part);
+
+ private:
+  friend class Variable;
+
+  Tensor sum_;
+  std::vector<std::function<void(const Tensor&)>> waiting_for_value_;
+};
+
+// A tensor whose gradient backward will find. Without a tape it is only a tensor, and ops save nothing.
+class Variable {
+ public:
+  // Calls its argument with a Variable's value, now or later in backward.
+  using Recall = std::function<void(std::function<void(const Tensor&)>)>;
+
+  Variable() = default;
+  Variable(Tensor value, Tape* tape) : value_(std::move(value)), tape_(tape) {}
+
+  // The result of an op. If a gradient reaches it, backward calls `backward(gradient)`.
+  static Variable result(Tensor value, Tape* tape, std::function<void(const Tensor&)> backward);
+  // A result that is cheaper to compute again than to keep: `backward` also returns the value.
+  static Variable fleeting_result(Tensor value, Tape* tape, std::function<Tensor(const Tensor&)> backward);
+
+  explicit operator bool() const { return static_cast<bool>(value_); }
+  const Tensor& value() const { return value_; }
+  Tape* tape() const { return tape_; }
+  // Backward closures hold this and not the Variable, so that its value can be freed.
+  const std::shared_ptr<Gradient>& gradient() const { return gradient_; }
+
+  // For work in backward that needs the value but can wait, as a weight's gradient can. It keeps the value alive
+  // unless that is fleeting, in which case the work is done when the value has been computed again.
+  Recall recall() const;
+  // The same variable, no longer fleeting.
+  Variable kept() const;
+
+ private:
+  Tensor value_;
+  Tape* tape_ = nullptr;
+  std::shared_ptr<Gradient> gradient_ = std::make_shared<Gradient>();
+  bool fleeting_ = false;
+};
+
+// Uninitialised.
+inline Tensor tensor_like(const Tensor& other) { return {other.device(), other.dtype(), other.shape()}; }
+
+}  // namespace shale

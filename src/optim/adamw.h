@@ -1,0 +1,51 @@
+#pragma once
+
+#include <vector>
+
+#include <shale/runtime/communicator.h>
+#include <shale/runtime/tensor.h>
+
+namespace shale {
+
+// This rank's part of one parameter. Both tensors are flat, and of one dtype.
+struct ParameterShard {
+  Tensor weight;
+  Tensor gradient;
+  // Of the whole parameter.
+  int dimensions;
+};
+
+struct AdamWOptions {
+  double beta1 = 0.9;
+  double beta2 = 0.95;
+  double eps = 1e-8;
+  // Not applied to one-dimensional parameters.
+  double weight_decay = 0.1;
+  // Of the norm over all ranks; 0 for no clipping.
+  double clip_norm = 1.0;
+  // For rounding, when the state is bf16.
+  uint64_t seed = 0;
+};
+
+// PyTorch's AdamW and clip_grad_norm_, on shards. The moments have the dtype of the weights.
+class AdamW {
+ public:
+  AdamW(Device& device, Communicator& ranks, std::vector<ParameterShard> shards, AdamWOptions options);
+
+  // Collective. Takes a step with gradients that are `gradient_scale` times too large, and returns their true norm
+  // before clipping; for that, it waits for the device. If the norm is not finite, nothing changes on any rank.
+  double step(double rate, double gradient_scale = 1);
+
+ private:
+  Tensor squared_norm();
+
+  Device& device_;
+  Communicator& ranks_;
+  std::vector<ParameterShard> shards_;
+  std::vector<Tensor> means_;
+  std::vector<Tensor> mean_squares_;
+  AdamWOptions options_;
+  int64_t steps_taken_ = 0;
+};
+
+}  // namespace shale
