@@ -9,6 +9,8 @@
 
 namespace shale::kernels {
 
+inline float attention_scale(int64_t head_dim) { return 1.0F / std::sqrt(static_cast<float>(head_dim)); }
+
 // Causal attention within each sequence of a batch that has no padding. Matrices are [tokens, heads * head_dim], and
 // there is at least one token.
 struct Attention {
@@ -33,7 +35,6 @@ struct Attention {
     for (int64_t sequence = 0; sequence < sequences(); ++sequence) most = larger(most, length(sequence));
     return most;
   }
-  float scale() const { return 1.0F / std::sqrt(static_cast<float>(head_dim)); }
   std::string label() const { return "attention"; }
 };
 
@@ -47,5 +48,8 @@ struct AttentionBackward {
 
   std::string label() const { return "attention backward"; }
 };
+
+inline const Attention& forward_of(const Attention& task) { return task; }
+inline const Attention& forward_of(const AttentionBackward& task) { return task.forward; }
 
 }  // namespace shale::kernels

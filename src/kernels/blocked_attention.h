@@ -21,9 +21,9 @@ template <class Run>
 class BlockedAttention {
  public:
   // With a null workspace, it only serves to tell how large one must be.
-  BlockedAttention(const Attention& task, TileSize tile, std::byte* workspace, Run run)
+  BlockedAttention(const Attention& task, TileSize tile, std::byte* workspace, Run run_task)
       : task_(task),
-        run_(run),
+        run_(run_task),
         dtype_(task.q.dtype),
         dim_(task.head_dim),
         group_(task.heads() / task.kv_heads()),
@@ -44,7 +44,7 @@ class BlockedAttention {
   int64_t workspace_bytes() const { return carved_; }
   int64_t parts() const { return task_.sequences() * task_.kv_heads(); }
 
-  void forward(int64_t part) {
+  void run(int64_t part, const Attention& /*forward*/) {
     start(part);
     each_query_tile([&](int64_t first, int64_t queries, int64_t rows) {
       const View results = results_.slice_rows(0, rows);
@@ -52,8 +52,8 @@ class BlockedAttention {
         const View scores = tile(scores_, rows, place);
         const View weights = tile(weights_, rows, place);
         run_(Gemm{as_is(q_.slice_rows(0, rows)), transpose(keys_of(k_, place)), scores});
-        kernel<SoftmaxTile>({rows, place.keys}, scores, weights, peaks_, sums_, results, place, dim_, task_.scale(),
-                            first_tile);
+        kernel<SoftmaxTile>({rows, place.keys}, scores, weights, peaks_, sums_, results, place, dim_,
+                            attention_scale(dim_), first_tile);
         run_(Gemm{as_is(weights), as_is(keys_of(v_, place)), results, first_tile ? View{} : results});
       });
       kernel<FinishTile>({queries * group_, dim_}, results, peaks_, sums_, query_heads(task_.out, first, queries),
@@ -61,7 +61,7 @@ class BlockedAttention {
     });
   }
 
-  void backward(int64_t part, const AttentionBackward& gradients) {
+  void run(int64_t part, const AttentionBackward& gradients) {
     start(part);
     for (const View& sum : {dk_, dv_}) {
       run_(make_launch<Clear>(DType::f32, {padded_, dim_}, sum, Chunks{padded_ * dim_, dim_}));
@@ -82,7 +82,7 @@ class BlockedAttention {
         run_(Gemm{as_is(q), transpose(keys_of(k_, place)), scores});
         run_(Gemm{as_is(dout), transpose(keys_of(v_, place)), dweights});
         kernel<SoftmaxTileBackward>({rows, place.keys}, scores, dweights, log_sums(first, queries), dots_, weights,
-                                    dscores, place, task_.scale());
+                                    dscores, place, attention_scale(dim_));
         run_(Gemm{transpose(weights), as_is(dout), keys_of(dv_, place), keys_of(dv_, place)});
         run_(Gemm{transpose(dscores), as_is(q), keys_of(dk_, place), keys_of(dk_, place)});
         run_(Gemm{as_is(dscores), as_is(keys_of(k_, place)), dq, first_tile ? View{} : dq});

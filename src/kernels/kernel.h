@@ -5,6 +5,7 @@
 #include <string>
 #include <type_traits>
 
+#include <shale/runtime/floats.h>
 #include <shale/runtime/view.h>
 
 // A kernel is a struct of operands with a `name` and a call operator that does one item of a Grid, usually a row:
@@ -23,15 +24,25 @@
 #ifdef __CUDACC__
 #define SHALE_KERNEL __device__ __forceinline__
 #define SHALE_UNROLL _Pragma("unroll")
+#define SHALE_ROLLED _Pragma("unroll 1")
 #else
 #define SHALE_KERNEL inline
-#define SHALE_UNROLL _Pragma("GCC unroll 16")
+#define SHALE_UNROLL
+#define SHALE_ROLLED
 #endif
 
 namespace shale::kernels {
 
 // Stands for the dtype of a launch, which is fp32, bf16 or fp16.
 struct Element;
+
+// Calls `visit` with a value of the type that Element stands for.
+template <class Visit>
+void with_element_type(DType dtype, Visit visit) {
+  if (dtype == DType::f32) return visit(float{});
+  if (dtype == DType::bf16) return visit(BFloat16{});
+  visit(Float16{});
+}
 
 template <class Void>
 struct ElementPointer {

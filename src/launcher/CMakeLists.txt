@@ -13,3 +13,6 @@ set_target_properties(shale_program PROPERTIES OUTPUT_NAME shale RUNTIME_OUTPUT_
                                                BUILD_RPATH $ORIGIN)
 target_compile_definitions(shale_program PRIVATE SHALE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shale_program PRIVATE shale_launcher CLI11::CLI11)
+if(TARGET shale_cuda)
+  add_dependencies(shale_program shale_cuda)
+endif()

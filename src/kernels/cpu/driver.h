@@ -30,9 +30,7 @@ void run_share(const Launch<Kernel>& launch, int64_t thread, int64_t threads) {
   [[maybe_unused]] const FlushSubnormals flush;
   const int64_t begin = launch.grid.items * thread / threads;
   const int64_t end = launch.grid.items * (thread + 1) / threads;
-  if (launch.dtype == DType::f32) return run_items<float>(launch.kernel, begin, end);
-  if (launch.dtype == DType::bf16) return run_items<BFloat16>(launch.kernel, begin, end);
-  run_items<Float16>(launch.kernel, begin, end);
+  with_element_type(launch.dtype, [&](auto element) { run_items<decltype(element)>(launch.kernel, begin, end); });
 }
 
 // Runs now, on the calling thread's OpenMP team.

@@ -32,17 +32,14 @@ int attention_workers(const Attention& task) {
   return 2 * parts > omp_get_max_threads() ? static_cast<int>(smaller(parts, omp_get_max_threads())) : 1;
 }
 
-int64_t attention_workspace(const Attention& task) {
-  return attention_workers(task) * blocked_workspace_bytes(task, attention_tile);
-}
-
-template <class Visit>
-void each_attention_part(const Attention& task, int workers, std::byte* workspace, Visit visit) {
+template <class Task>
+void run_attention(const Task& task, int workers, std::byte* workspace) {
+  const int64_t share = blocked_workspace_bytes(forward_of(task), attention_tile);
   std::atomic<int64_t> next_part = 0;
   const auto work = [&](int worker) {
-    BlockedAttention attention(task, attention_tile, workspace + worker * blocked_workspace_bytes(task, attention_tile),
+    BlockedAttention attention(forward_of(task), attention_tile, workspace + worker * share,
                                [](const auto& step) { run(step); });
-    for (int64_t part = next_part++; part < attention.parts(); part = next_part++) visit(attention, part);
+    for (int64_t part = next_part++; part < attention.parts(); part = next_part++) attention.run(part, task);
   };
   if (workers == 1) return work(0);
 
@@ -58,26 +55,25 @@ void each_attention_part(const Attention& task, int workers, std::byte* workspac
   if (failure) std::rethrow_exception(failure);
 }
 
+template <class Task>
+void define_attention(Device& device) {
+  device.define<Task>(
+      [](const Task& task, Stream& stream, std::byte* workspace) {
+        const int workers = attention_workers(forward_of(task));
+        HostStream::of(stream).enqueue([=] { run_attention(task, workers, workspace); });
+      },
+      [](const Task& task) {
+        return attention_workers(forward_of(task)) * blocked_workspace_bytes(forward_of(task), attention_tile);
+      });
+}
+
 }  // namespace
 
 void define_tasks(Device& device) {
   define_each(device, AllKernels{});
   define<Gemm>(device);
-  device.define<Attention>(
-      [](const Attention& task, Stream& stream, std::byte* workspace) {
-        HostStream::of(stream).enqueue([=, workers = attention_workers(task)] {
-          each_attention_part(task, workers, workspace, [](auto& attention, int64_t part) { attention.forward(part); });
-        });
-      },
-      attention_workspace);
-  device.define<AttentionBackward>(
-      [](const AttentionBackward& task, Stream& stream, std::byte* workspace) {
-        HostStream::of(stream).enqueue([=, workers = attention_workers(task.forward)] {
-          each_attention_part(task.forward, workers, workspace,
-                              [&](auto& attention, int64_t part) { attention.backward(part, task); });
-        });
-      },
-      [](const AttentionBackward& task) { return attention_workspace(task.forward); });
+  define_attention<Attention>(device);
+  define_attention<AttentionBackward>(device);
 }
 
 }  // namespace shale::kernels::cpu

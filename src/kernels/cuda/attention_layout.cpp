@@ -1,0 +1,96 @@
+#include <bit>
+#include <cstring>
+
+#include <shale/kernels/cuda/attention_layout.h>
+#include <shale/runtime/allocator.h>
+
+namespace shale::kernels::cuda {
+namespace {
+
+// Lengths that are not a multiple of this can give NaN gradients.
+constexpr int64_t length_grain = 128;
+
+int64_t bucket(int64_t size, int64_t least) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(larger(size, least))));
+}
+
+FusedShape shape_of(const Attention& task, int64_t sequences, int64_t length, int64_t ragged_tokens) {
+  return {task.q.dtype,
+          sequences,
+          length,
+          ragged_tokens,
+          task.heads(),
+          task.kv_heads(),
+          task.head_dim,
+          task.window < length ? task.window : 0,
+          {task.q.stride, task.k.stride, task.v.stride, task.out.stride, task.k.columns, task.heads()}};
+}
+
+FusedCall ragged_call(const Attention& task, int64_t first, int64_t count, int64_t longest) {
+  return {shape_of(task, bucket(count, 4), bucket(longest, length_grain), bucket(task.q.rows, 1024)), first, count};
+}
+
+bool is_aligned(View view) { return (reinterpret_cast<int64_t>(view.data) | view.stride * 2) % 16 == 0; }
+
+}  // namespace
+
+FusedShape::Four FusedShape::dimensions(Operand operand) const {
+  const bool of_keys = operand == key || operand == value || operand == key_gradient;
+  return {sequences, of_keys ? kv_heads : heads, length, operand == log_sum ? 1 : head_dim};
+}
+
+FusedShape::Four FusedShape::strides(Operand operand) const {
+  // cuDNN wants the statistics token by token in a ragged batch, and head by head otherwise.
+  if (operand == log_sum && !ragged()) return {heads * length, length, 1, 1};
+  return {length * token_strides[operand], dimensions(operand)[3], token_strides[operand], 1};
+}
+
+int64_t FusedShape::offsets_at(Operand operand) const {
+  const int64_t part_bytes = round_up((sequences + 1) * int64_t{sizeof(int64_t)}, Allocator::alignment);
+  return (1 + operand) * part_bytes;
+}
+
+std::vector<std::byte> FusedCall::table(const Attention& task) const {
+  std::vector<std::byte> bytes(shape.table_bytes());
+  if (!shape.ragged()) return bytes;
+  // The sequences that pad the batch are empty, and lie at its end.
+  for (int64_t i = 0; i <= shape.sequences; ++i) {
+    const auto length = static_cast<int32_t>(i < count ? task.length(first + i) : 0);
+    std::memcpy(&bytes[i * sizeof(length)], &length, sizeof(length));
+    for (const Operand operand : {query, key, value, output, key_gradient, log_sum}) {
+      const int64_t offset = (*task.offsets)[first + smaller(i, count)] * shape.token_strides[operand];
+      std::memcpy(&bytes[shape.offsets_at(operand) + i * sizeof(offset)], &offset, sizeof(offset));
+    }
+  }
+  return bytes;
+}
+
+std::vector<FusedCall> plan_fused_calls(const Attention& task, int architecture) {
+  const bool aligned = is_aligned(task.q) && is_aligned(task.k) && is_aligned(task.v) && is_aligned(task.out);
+  if (task.q.dtype == DType::f32 || task.head_dim % 8 != 0 || !aligned) return {};
+
+  const int64_t longest = task.longest();
+  if (longest % length_grain == 0 && longest * task.sequences() == task.q.rows) {
+    return {{shape_of(task, task.sequences(), longest, 0), 0, task.sequences()}};
+  }
+  const bool compact_workspace = (architecture / 10 == 9 || architecture / 10 == 10) && task.head_dim % 16 == 0;
+  if (compact_workspace) return {ragged_call(task, 0, task.sequences(), longest)};
+
+  const int64_t most_padded = 4 * bucket(task.q.rows, 1024);
+  std::vector<FusedCall> calls;
+  for (int64_t sequence = 0; sequence < task.sequences(); ++sequence) {
+    if (!calls.empty()) {
+      FusedCall& last = calls.back();
+      const FusedCall grown =
+          ragged_call(task, last.first, last.count + 1, larger(last.shape.length, task.length(sequence)));
+      if (grown.shape.sequences * grown.shape.length <= most_padded) {
+        last = grown;
+        continue;
+      }
+    }
+    calls.push_back(ragged_call(task, sequence, 1, task.length(sequence)));
+  }
+  return calls;
+}
+
+}  // namespace shale::kernels::cuda

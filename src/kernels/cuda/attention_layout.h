@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+#include <compare>
+
+#include <shale/kernels/attention.h>
+
+// What cuDNN is told about an attention task. Nothing here needs a GPU.
+namespace shale::kernels::cuda {
+
+// Operands that lie alike in memory. The query's gradient lies like the output, as does the output's gradient.
+enum Operand : uint8_t { query, key, value, output, key_gradient, log_sum, operand_count };
+
+// All that a cuDNN graph depends on. A graph is slow to build, so the sizes of ragged batches are rounded up.
+struct FusedShape {
+  using Four = std::array<int64_t, 4>;
+
+  DType dtype;
+  int64_t sequences;
+  int64_t length;
+  // 0 when all sequences have `length`, which needs no offsets.
+  int64_t ragged_tokens;
+  int64_t heads;
+  int64_t kv_heads;
+  int64_t head_dim;
+  int64_t window;
+  // Elements from one token to the next.
+  std::array<int64_t, operand_count> token_strides;
+
+  bool ragged() const { return ragged_tokens > 0; }
+  // In cuDNN's order: sequence, head, token, column.
+  Four dimensions(Operand operand) const;
+  Four strides(Operand operand) const;
+
+  // A ragged call also reads a table: int32 lengths, then for each operand int64 offsets in elements.
+  int64_t offsets_at(Operand operand) const;
+  int64_t table_bytes() const { return ragged() ? offsets_at(operand_count) : 0; }
+
+  auto operator<=>(const FusedShape&) const = default;
+};
+
+// One execution of a graph, on `count` of the task's sequences from `first`.
+struct FusedCall {
+  FusedShape shape;
+  int64_t first;
+  int64_t count;
+
+  std::vector<std::byte> table(const Attention& task) const;
+};
+
+// None if cuDNN cannot do the task. Usually one; but where backward's workspace grows with sequences times the longest
+// length, as it does off Hopper and for some head sizes, a batch is cut so that short rows do not pay for a long one.
+std::vector<FusedCall> plan_fused_calls(const Attention& task, int architecture);
+
+}  // namespace shale::kernels::cuda

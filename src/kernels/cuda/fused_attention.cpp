@@ -1,0 +1,166 @@
+#include <cudnn_frontend.h>
+
+#include <shale/kernels/cuda/fused_attention.h>
+#include <shale/runtime/error.h>
+
+namespace shale::kernels::cuda {
+namespace {
+
+namespace fe = cudnn_frontend;
+using Node = std::shared_ptr<fe::graph::Tensor_attributes>;
+using Pointers = std::unordered_map<int64_t, void*>;
+
+enum Id : uint8_t { q = 1, k, v, out, stats, dout, dq, dk, dv, query_lengths, key_lengths, first_offsets };
+
+void check(cudnnStatus_t status, const char* call) {
+  if (status != CUDNN_STATUS_SUCCESS) throw Error("{} failed: {}", call, cudnnGetErrorString(status));
+}
+
+void check(fe::error_t status, const char* what) {
+  if (status.is_bad()) throw Error("cuDNN failed to {} attention: {}", what, status.get_message());
+}
+
+// One direction of attention, for one shape.
+class Graph {
+ public:
+  Graph(const FusedShape& shape, bool backward, cudnnHandle_t handle) : shape_(shape) {
+    graph_.set_io_data_type(shape.dtype == DType::bf16 ? fe::DataType_t::BFLOAT16 : fe::DataType_t::HALF)
+        .set_intermediate_data_type(fe::DataType_t::FLOAT)
+        .set_compute_data_type(fe::DataType_t::FLOAT);
+    backward ? declare_backward() : declare_forward();
+
+    fe::error_t status = graph_.build(handle, {fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK});
+    const auto code = status.get_code();
+    supported_ = code != fe::error_code_t::GRAPH_NOT_SUPPORTED && code != fe::error_code_t::HEURISTIC_QUERY_FAILED &&
+                 code != fe::error_code_t::GRAPH_EXECUTION_PLAN_CREATION_FAILED;
+    if (!supported_) {
+      fmt::print(stderr, "cuDNN cannot fuse this attention, so a slower path is taken: {}\n", status.get_message());
+      return;
+    }
+    check(status, "build");
+    check(graph_.get_workspace_size(workspace_bytes_), "size");
+  }
+
+  bool supported() const { return supported_; }
+  int64_t workspace_bytes() const { return workspace_bytes_; }
+
+  void queue(cudnnHandle_t handle, Pointers pointers, std::byte* table, std::byte* workspace,
+             cudaStream_t stream) const {
+    if (shape_.ragged()) pointers[query_lengths] = pointers[key_lengths] = table;
+    for (const auto& [operand, node] : offsets_) pointers[node->get_uid()] = table + shape_.offsets_at(operand);
+    check(cudnnSetStream(handle, stream), "cudnnSetStream");
+    check(graph_.execute(handle, pointers, workspace), "run");
+  }
+
+ private:
+  void declare_forward() {
+    const auto [result, log_sums] = graph_.sdpa(input(q, query), input(k, key), input(v, value),
+                                                options<fe::graph::SDPA_attributes>().set_generate_stats(true));
+    lay_out(result, out, output)->set_output(true);
+    lay_out(log_sums, stats, log_sum)->set_output(true);
+  }
+
+  void declare_backward() {
+    auto attributes = options<fe::graph::SDPA_backward_attributes>();
+    if (shape_.ragged()) {
+      attributes.set_max_total_seq_len_q(shape_.ragged_tokens).set_max_total_seq_len_kv(shape_.ragged_tokens);
+    }
+    const auto [of_q, of_k, of_v] =
+        graph_.sdpa_backward(input(q, query), input(k, key), input(v, value), input(out, output), input(dout, output),
+                             input(stats, log_sum), attributes);
+    lay_out(of_q, dq, output)->set_output(true);
+    lay_out(of_k, dk, key_gradient)->set_output(true);
+    lay_out(of_v, dv, key_gradient)->set_output(true);
+  }
+
+  template <class Attributes>
+  Attributes options() {
+    Attributes attributes;
+    attributes.set_attn_scale(attention_scale(shape_.head_dim)).set_causal_mask(true);
+    if (shape_.window > 0) attributes.set_diagonal_band_left_bound(static_cast<int>(shape_.window));
+    if (shape_.ragged()) {
+      attributes.set_padding_mask(true)
+          .set_seq_len_q(integers(query_lengths, shape_.sequences, fe::DataType_t::INT32))
+          .set_seq_len_kv(integers(key_lengths, shape_.sequences, fe::DataType_t::INT32));
+    }
+    return attributes;
+  }
+
+  Node input(Id id, Operand operand) { return lay_out(graph_.tensor(fe::graph::Tensor_attributes()), id, operand); }
+
+  Node lay_out(Node node, Id id, Operand operand) {
+    const FusedShape::Four dimensions = shape_.dimensions(operand);
+    const FusedShape::Four strides = shape_.strides(operand);
+    node->set_uid(id).set_dim({dimensions.begin(), dimensions.end()}).set_stride({strides.begin(), strides.end()});
+    if (operand == log_sum) node->set_data_type(fe::DataType_t::FLOAT);
+    if (shape_.ragged()) {
+      Node& offsets = offsets_[operand];
+      if (!offsets) offsets = integers(first_offsets + int{operand}, shape_.sequences + 1, fe::DataType_t::INT64);
+      node->set_ragged_offset(offsets);
+    }
+    return node;
+  }
+
+  Node integers(int64_t id, int64_t count, fe::DataType_t type) {
+    return graph_.tensor(fe::graph::Tensor_attributes()
+                             .set_uid(id)
+                             .set_dim({count, 1, 1, 1})
+                             .set_stride({1, 1, 1, 1})
+                             .set_data_type(type));
+  }
+
+  FusedShape shape_;
+  fe::graph::Graph graph_;
+  std::map<Operand, Node> offsets_;
+  bool supported_ = false;
+  int64_t workspace_bytes_ = 0;
+};
+
+Pointers pointers_of(const Attention& task) {
+  return {{q, task.q.data}, {k, task.k.data}, {v, task.v.data}, {out, task.out.data}, {stats, task.log_sums.data}};
+}
+
+}  // namespace
+
+struct FusedAttention::Graphs {
+  Graphs(const FusedShape& shape, cudnnHandle_t handle)
+      : forward(shape, false, handle), backward(shape, true, handle) {}
+
+  Graph forward;
+  Graph backward;
+};
+
+FusedAttention::FusedAttention() { check(cudnnCreate(&handle_), "cudnnCreate"); }
+
+FusedAttention::~FusedAttention() {
+  graphs_.clear();
+  cudnnDestroy(handle_);
+}
+
+bool FusedAttention::supports(const FusedShape& shape) {
+  return graphs_for(shape).forward.supported() && graphs_for(shape).backward.supported();
+}
+
+int64_t FusedAttention::workspace_bytes(const FusedShape& shape, bool backward) {
+  return (backward ? graphs_for(shape).backward : graphs_for(shape).forward).workspace_bytes();
+}
+
+void FusedAttention::queue(const Attention& task, const FusedShape& shape, std::byte* table, std::byte* workspace,
+                           cudaStream_t stream) {
+  graphs_for(shape).forward.queue(handle_, pointers_of(task), table, workspace, stream);
+}
+
+void FusedAttention::queue(const AttentionBackward& task, const FusedShape& shape, std::byte* table,
+                           std::byte* workspace, cudaStream_t stream) {
+  Pointers pointers = pointers_of(task.forward);
+  pointers.insert({{dout, task.dout.data}, {dq, task.dq.data}, {dk, task.dk.data}, {dv, task.dv.data}});
+  graphs_for(shape).backward.queue(handle_, std::move(pointers), table, workspace, stream);
+}
+
+const FusedAttention::Graphs& FusedAttention::graphs_for(const FusedShape& shape) {
+  std::unique_ptr<Graphs>& graphs = graphs_[shape];
+  if (!graphs) graphs = std::make_unique<Graphs>(shape, handle_);
+  return *graphs;
+}
+
+}  // namespace shale::kernels::cuda

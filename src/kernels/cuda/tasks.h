@@ -1,0 +1,14 @@
+#pragma once
+
+#include <shale/runtime/cuda/device.h>
+
+// Each teaches a GPU some of its tasks.
+namespace shale::kernels::cuda {
+
+using shale::cuda::GpuDevice;
+
+void define_kernels(GpuDevice& device);
+void define_gemm(GpuDevice& device);
+void define_attention(GpuDevice& device);
+
+}  // namespace shale::kernels::cuda
