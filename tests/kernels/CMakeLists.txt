@@ -1,0 +1,17 @@
+shale_test(layouts SOURCES layouts_test.cpp LIBRARIES shale_kernels)
+
+# These bodies run on every device: the CPU and a GPU in one program, and the emulated GPU in another.
+add_library(op_tests OBJECT kernels_test.cpp ../nn/fp8_test.cpp ../nn/ops_test.cpp ../optim/adamw_test.cpp)
+target_include_directories(op_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(op_tests PUBLIC shale_nn shale_optim GTest::gtest)
+target_compile_options(op_tests PRIVATE -O1)
+
+shale_test(ops SOURCES real_devices.cpp LIBRARIES op_tests)
+add_test(NAME ops.avx2 COMMAND ops_test --gtest_filter=*/cpu)
+set_tests_properties(ops.avx2 PROPERTIES ENVIRONMENT DNNL_MAX_CPU_ISA=AVX2)
+
+shale_test(emulated_ops SOURCES emulation/block.cpp emulation/device.cpp emulation/libraries.cpp LIBRARIES op_tests)
+set(sanitizers -fsanitize=address,alignment -fno-sanitize-recover=all)
+target_compile_options(emulated_ops_test PRIVATE ${sanitizers})
+target_link_options(emulated_ops_test PRIVATE ${sanitizers})
+set_source_files_properties(emulation/block.cpp emulation/libraries.cpp PROPERTIES COMPILE_OPTIONS -O1)

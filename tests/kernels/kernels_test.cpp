@@ -1,0 +1,161 @@
+// Kernels that have no gradient. Those that do are tested through their ops, in tests/nn.
+#include <shale/kernels/launch.h>
+#include <shale/kernels/random.h>
+#include <shale/kernels/rows.h>
+#include <shale/kernels/stochastic.h>
+
+#include "kernels/devices.h"
+#include "support/errors.h"
+
+namespace shale::testing {
+namespace {
+
+using namespace kernels;
+
+class Kernels : public OnDevice {
+ protected:
+  // A matrix inside a larger one, so that it has a stride and any alignment.
+  struct Window {
+    Doubles all;
+    Tensor whole;
+    Tensor part;
+    int64_t margin;
+
+    double& at(int64_t row, int64_t column) { return all[row * whole.columns() + margin + column]; }
+  };
+
+  Window draw_window(int64_t rows, int64_t columns, int64_t margin, DType dtype) {
+    Doubles all = draw(rows * (columns + 2 * margin), dtype);
+    const Tensor whole = upload(all, dtype, {rows, columns + 2 * margin});
+    return {std::move(all), whole, whole.slice_columns(margin, columns), margin};
+  }
+
+  int64_t pick(std::initializer_list<int64_t> choices) { return choices.begin()[random_() % choices.size()]; }
+};
+SHALE_ON_EVERY_DEVICE(Kernels);
+
+TEST_P(Kernels, GemmIsRightInEveryLayout) {
+  for (int trial = 0; trial < 72; ++trial) {
+    const DType dtype = all_dtypes[trial % 3];
+    const bool flip_a = (trial / 3 & 1) != 0;
+    const bool flip_b = (trial / 3 & 2) != 0;
+    const DType out_dtype = pick({0, 1}) == 0 ? dtype : DType::f32;
+    const int64_t m = pick({1, 7, 32, 67});
+    const int64_t n = pick({1, 9, 48, 1030});
+    const int64_t k = n > 100 ? pick({3, 16}) : pick({1, 24, 1100});
+    const int64_t margin = pick({0, 0, 1, 8});
+    SCOPED_TRACE(fmt::format("trial {}: {}x{}x{} in {}, margin {}", trial, m, n, k, name_of(dtype), margin));
+    Window a = draw_window(flip_a ? k : m, flip_a ? m : k, margin, dtype);
+    Window b = draw_window(flip_b ? n : k, flip_b ? k : n, margin, dtype);
+    Window out = draw_window(m, n, margin, out_dtype);
+    Window other = draw_window(m, n, 0, out_dtype);
+    Window bias = draw_window(1, n, 0, out_dtype);
+    Window* const addend = std::array<Window*, 3>{nullptr, &out, &other}[pick({0, 1, 2})];
+    const bool biased = out_dtype == dtype && pick({0, 1}) == 1;
+
+    multiply(device(), {{a.part, flip_a},
+                        {b.part, flip_b},
+                        out.part,
+                        addend != nullptr ? View(addend->part) : View{},
+                        biased ? View(bias.part) : View{}});
+
+    for (int64_t i = 0; i < m; ++i) {
+      for (int64_t j = 0; j < n; ++j) {
+        double sum = (addend != nullptr ? addend->at(i, j) : 0) + (biased ? bias.at(0, j) : 0);
+        for (int64_t l = 0; l < k; ++l) sum += (flip_a ? a.at(l, i) : a.at(i, l)) * (flip_b ? b.at(j, l) : b.at(l, j));
+        out.at(i, j) = sum;
+      }
+    }
+    // Tensor cores add with fewer guard bits than fp32 arithmetic has.
+    EXPECT_LT(relative_error(download(out.whole), out.all), std::max(rounding_of(out_dtype), 1e-5));
+  }
+}
+
+TEST_P(Kernels, CopiesTouchOnlyTheirOwnElements) {
+  for (int trial = 0; trial < 40; ++trial) {
+    const DType narrow = all_dtypes[trial % 3];
+    const DType from = pick({0, 1}) == 0 ? narrow : DType::f32;
+    const DType to = from != narrow || pick({0, 1}) == 0 ? narrow : DType::f32;
+    const int64_t rows = pick({1, 3});
+    const int64_t columns = pick({1, 8, 13, 264, 4099});
+    const Doubles values = draw(rows * columns, narrow);
+    Window out = draw_window(rows, columns, pick({0, 3, 8}), to);
+
+    copy(device(), upload(values, from, {rows, columns}), out.part);
+    for (int64_t i = 0; i < rows * columns; ++i) out.at(i / columns, i % columns) = values[i];
+    EXPECT_EQ(download(out.whole), out.all) << "trial " << trial;
+
+    clear(device(), out.part);
+    for (int64_t i = 0; i < rows * columns; ++i) out.at(i / columns, i % columns) = 0;
+    EXPECT_EQ(download(out.whole), out.all) << "trial " << trial;
+  }
+}
+
+TEST_P(Kernels, NarrowingRoundsAsTheHostDoes) {
+  Doubles values = draw(4096, DType::f32, 100);
+  values.insert(values.end(), {1 + 0x1p-8, 1 + 0x3p-8, 1 + 0x1p-11, 0x1p-20, 65519, 65520, 1e38, -INFINITY});
+  const Shape shape{std::ssize(values)};
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    const Tensor narrowed(device(), dtype, shape);
+    copy(device(), upload(values, DType::f32, shape), narrowed);
+    EXPECT_EQ(download(narrowed), download(upload(values, dtype, shape)));
+  }
+}
+
+TEST_P(Kernels, RowsBeyondTwoToThe31ElementsAreReached) {
+  constexpr int32_t rows = (1 << 21) + 5;
+  constexpr int64_t width = 1024;
+  const Tensor table(device(), DType::bf16, {rows, width});
+  const Doubles values = draw(width, DType::bf16);
+  const Tensor last = Tensor::upload(device(), std::vector{rows - 1});
+  const Tensor taken(device(), DType::bf16, {1, width});
+
+  launch<PutRows>(device(), DType::bf16, {1, width}, upload(values, DType::f32, {width}), last, table, width);
+  launch<TakeRows>(device(), DType::bf16, {1, width}, table, last, taken, int64_t{0}, int64_t{rows}, width);
+
+  EXPECT_EQ(download(table.slice_rows(rows - 1, 1)), values);
+  EXPECT_EQ(download(taken), values);
+}
+
+TEST_P(Kernels, NormalValuesDoNotDependOnHowATensorIsCut) {
+  const auto fill = [&](int64_t first, int64_t count) {
+    const Tensor values(device(), DType::f32, {count});
+    launch<FillNormal>(device(), DType::f32, Chunks{count}.grid(), values, Chunks{count}, uint64_t{7}, first, 3.0F,
+                       2.0F);
+    return download(values);
+  };
+  const Doubles all = fill(0, 40000);
+  EXPECT_EQ(fill(12345, 4101), Doubles(all.begin() + 12345, all.begin() + 12345 + 4101));
+
+  std::array<double, 5> moments{};
+  for (const double value : all) {
+    for (int power = 1; power <= 4; ++power) moments[power] += std::pow((value - 3) / 2, power) / 40000;
+  }
+  EXPECT_NEAR(moments[1], 0, 0.02);
+  EXPECT_NEAR(moments[2], 1, 0.03);
+  EXPECT_NEAR(moments[3], 0, 0.08);
+  EXPECT_NEAR(moments[4], 3, 0.2);
+}
+
+TEST_P(Kernels, GradientsFarBelowTheLastPlaceOfBf16AddUp) {
+  const Chunks chunks{4100};
+  const Tensor total(device(), DType::bf16, {chunks.size});
+  const Tensor one = upload(Doubles(chunks.size, 1), DType::f32, {chunks.size});
+  const Tensor small = upload(Doubles(chunks.size, 1e-3), DType::f32, {chunks.size});
+  for (uint64_t pass = 0; pass <= 50; ++pass) {
+    launch<AddGradient>(device(), DType::bf16, chunks.grid(), pass == 0 ? one : small, total, chunks, pass > 0,
+                        random_bits(1, pass));
+  }
+  const Doubles sums = download(total);
+  EXPECT_NEAR(std::accumulate(sums.begin(), sums.end(), 0.0) / 4100, 1.05, 1e-3);
+}
+
+TEST_P(Kernels, AnOperandOfAnotherDtypeIsRefusedByName) {
+  const Tensor wide(device(), DType::f32, {8});
+  const Tensor narrow(device(), DType::bf16, {8});
+  EXPECT_EQ(message_of<Error>([&] { add(device(), wide, narrow, narrow); }),
+            "add needs bf16 values, but was given fp32");
+}
+
+}  // namespace
+}  // namespace shale::testing

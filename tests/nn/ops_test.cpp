@@ -1,0 +1,169 @@
+#include <shale/nn/attention.h>
+#include <shale/nn/head_loss.h>
+#include <shale/nn/linear.h>
+#include <shale/nn/swiglu.h>
+
+#include "nn/op_harness.h"
+#include "nn/references.h"
+#include "support/errors.h"
+
+namespace shale::testing {
+namespace {
+
+class Ops : public OpHarness {};
+SHALE_ON_EVERY_DEVICE(Ops);
+
+// No rows; odd widths; a team within a warp, over many groups of rows; a whole block; several rounds of a block.
+const std::vector<Shape> shapes{{0, 16}, {1, 5}, {19, 77}, {300, 24}, {11, 576}, {3, 4104}};
+
+TEST_P(Ops, RmsNorm) {
+  for (const Shape& shape : shapes) {
+    check(fmt::format("{}x{}", shape[0], shape[1]), [&](const Scope& scope) {
+      return Op{shape, RmsNorm(scope, shape[1], 0.1F),
+                [](const Arguments& a) { return reference::rms_norm(a[0], a[1], 0.1F); }};
+    });
+  }
+}
+
+TEST_P(Ops, SwiGlu) {
+  for (const Shape& shape : shapes) {
+    check(fmt::format("{}x{}", shape[0], shape[1]), [&](const Scope& /*scope*/) {
+      return Op{
+          {shape[0], 2 * shape[1]}, swiglu, [&](const Arguments& a) { return reference::swiglu(a[0], shape[1]); }};
+    });
+  }
+}
+
+TEST_P(Ops, LinearWithStackedProjectionsAndBias) {
+  for (const Shape& sizes : {Shape{0, 8, 8}, {1, 5, 3}, {70, 40, 264}, {1100, 8, 9}}) {
+    check(fmt::format("{}x{}x{}", sizes[0], sizes[1], sizes[2]), [&](const Scope& scope) {
+      return Op{{sizes[0], sizes[1]},
+                Linear(scope, sizes[1], {{"a", sizes[2]}, {"b", 8}}, {.bias = true}),
+                [&](const Arguments& a) { return reference::linear(a[0], a[1], sizes[1], a[2]); }};
+    });
+  }
+}
+
+// Each weight's gradient here waits for a value that backward computes again, and the input is used three times.
+Op gated_block(const Scope& scope, int64_t rows, bool fp8) {
+  const RmsNorm norm(scope["norm"], 32, 1e-5F);
+  const Linear up(scope, 32, {{"gate", 48}, {"up", 48}}, {.fp8 = fp8});
+  const Linear down(scope, 48, {{"down", 32}}, {.bias = true, .fp8 = fp8});
+  const Linear side(scope, 32, {{"side", 32}}, {.fp8 = fp8});
+  return {{rows, 32},
+          [=](const Variable& x) { return side(x, down(swiglu(up(norm(x))), x)); },
+          [](const Arguments& a) {
+            const Doubles hidden =
+                reference::swiglu(reference::linear(reference::rms_norm(a[0], a[1], 1e-5F), a[2], 32), 48);
+            return reference::plus(reference::linear(a[0], a[5], 32),
+                                   reference::plus(reference::linear(hidden, a[3], 48, a[4]), a[0]));
+          },
+          // e5m2 keeps 5 bits fewer than bf16.
+          fp8 ? 16.0 : 1.0};
+}
+
+TEST_P(Ops, ABlockWithResidualsAndFleetingValues) {
+  check("21 rows", [](const Scope& scope) { return gated_block(scope, 21, false); });
+}
+
+TEST_P(Ops, ABlockInFp8) {
+  for (const int64_t rows : {0, 21, 64}) {
+    check(
+        fmt::format("{} rows", rows), [=](const Scope& scope) { return gated_block(scope, rows, true); },
+        std::array{DType::bf16});
+  }
+}
+
+TEST_P(Ops, Attention) {
+  const std::vector<std::pair<std::string, reference::Attention>> cases{
+      {"no rows", {2, 1, 16, 0, {0}, true}},
+      {"ragged rows", {4, 2, 16, 0, {0, 1, 38, 41, 74}}},
+      {"head norms", {3, 1, 128, 0, {0, 9, 21}, true}},
+      {"equal rows", {2, 2, 32, 0, {0, 128, 256}}},
+      {"several tiles", {2, 1, 16, 0, {0, 330}}},
+      {"a window", {2, 1, 16, 11, {0, 170, 175}}},
+      {"a window over equal rows", {1, 1, 16, 70, {0, 128}}},
+      {"a head size that cuDNN lacks", {2, 1, 10, 5, {0, 20, 23}, true}},
+      {"a batch that cuDNN gets in parts", {1, 1, 24, 0, {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 280, 283}}},
+  };
+  for (const auto& one_case : cases) {
+    const reference::Attention& shape = one_case.second;
+    check(one_case.first, [&](const Scope& scope) {
+      SelfAttention attention{shape.heads, shape.kv_heads, shape.dim, shape.window};
+      if (shape.normed) {
+        attention.q_norm.emplace(scope["q"], shape.dim, shape.eps);
+        attention.k_norm.emplace(scope["k"], shape.dim, shape.eps);
+      }
+      const Sequences sequences{std::make_shared<std::vector<int32_t>>(shape.offsets),
+                                Rotary(device(), shape.offsets, shape.frequencies(), shape.rotary_scale)};
+      return Op{{shape.offsets.back(), shape.width()},
+                [=](const Variable& qkv) { return attention(qkv, sequences); },
+                [&](const Arguments& a) { return shape.normed ? shape(a[0], a[1], a[2]) : shape(a[0], {}, {}); }};
+    });
+  }
+}
+
+Doubles joined_slices(const Arguments& arguments) {
+  Doubles table;
+  for (size_t i = 1; i < arguments.size(); ++i) table.insert(table.end(), arguments[i].begin(), arguments[i].end());
+  return table;
+}
+
+TEST_P(Ops, LookUp) {
+  for (const std::vector<int32_t>& ids : {std::vector<int32_t>{}, {299, 0, 7, 7, 127, 7, 256, 299}}) {
+    for (const int64_t width : {5, 264}) {
+      check(fmt::format("{} ids of {} columns", ids.size(), width), [&](const Scope& scope) {
+        const TokenTable table(scope, 300, width, 1, 1);
+        return Op{{0, 1},
+                  [=](const Variable& x) { return table.look_up(ids, x.tape()); },
+                  [&](const Arguments& a) {
+                    const Doubles all = joined_slices(a);
+                    Doubles rows;
+                    for (const int32_t id : ids)
+                      rows.insert(rows.end(), all.begin() + id * width, all.begin() + (id + 1) * width);
+                    return rows;
+                  }};
+      });
+    }
+  }
+}
+
+TEST_P(Ops, HeadLoss) {
+  // Rows, tokens, and whether any row has a target. 300 rows make two chunks.
+  for (const Shape& sizes : {Shape{0, 9, 1}, {4, 9, 0}, {9, 257, 1}, {300, 131, 1}, {3, 33001, 1}}) {
+    const int64_t classes = sizes[1];
+    std::vector<int32_t> targets(sizes[0], -100);
+    for (size_t row = 0; row < targets.size() && sizes[2] == 1; ++row) {
+      if (row % 4 != 1) targets[row] = static_cast<int32_t>(row == 0 ? classes - 1 : random_() % classes);
+    }
+    check(fmt::format("{} rows of {} tokens", sizes[0], classes), [&](const Scope& scope) {
+      const TokenTable head(scope, classes, 8, 1, classes * 3);
+      const auto forward = [=, this](const Variable& x) {
+        const Objective objective{upload({0}, DType::f32, {1}), 0.25F};
+        add_head_loss(x, head, targets, objective, 1);
+        return Variable(objective.total, nullptr);
+      };
+      const auto wanted = [&](const Arguments& a) {
+        return Doubles{0.25 * reference::cross_entropy(reference::linear(a[0], joined_slices(a), 8), targets, classes)};
+      };
+      return Op{{sizes[0], 8}, forward, wanted, 1, true};
+    });
+  }
+}
+
+TEST_P(Ops, MisuseNamesTheParameter) {
+  Module module;
+  const Scope scope = module.root()["block"].new_unit();
+  const RmsNorm norm(scope["norm"], 8, 1e-5F);
+  const Variable x(Tensor(device(), DType::f32, {2, 8}), nullptr);
+  EXPECT_EQ(message_of<Error>([&] { norm(x); }),
+            "block.norm.weight has no value here: shard the model, and use the parameter within its unit");
+  EXPECT_EQ(message_of<Error>([&] { scope.unit().run(x, norm); }),
+            "block is only declared: shard the model before running it");
+  module.seal();
+  EXPECT_EQ(message_of<Error>([&] { RmsNorm(scope["late"], 8, 0); }),
+            "cannot declare 'block.late': the model has been sharded already");
+}
+
+}  // namespace
+}  // namespace shale::testing

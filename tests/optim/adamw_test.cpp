@@ -1,0 +1,82 @@
+#include <numeric>
+
+#include <shale/optim/adamw.h>
+
+#include "kernels/devices.h"
+
+namespace shale::testing {
+namespace {
+
+class OneRank final : public Communicator {
+ public:
+  OneRank() : Communicator(0, 1) {}
+
+ private:
+  void queue_all_gather(View /*mine*/, View /*whole*/, Stream& /*stream*/) override { FAIL(); }
+  void queue_reduce_scatter(View /*whole*/, View /*mine*/, Stream& /*stream*/) override { FAIL(); }
+  void queue_all_reduce(View /*values*/, Stream& /*stream*/) override { FAIL(); }
+};
+
+class Optimizer : public OnDevice {
+ protected:
+  ParameterShard shard(const Doubles& weights, const Doubles& gradient, int dimensions, DType dtype = DType::f32) {
+    return {upload(weights, dtype, {std::ssize(weights)}), upload(gradient, dtype, {std::ssize(weights)}), dimensions};
+  }
+  void set(const Tensor& tensor, const Doubles& values) {
+    kernels::copy(device(), upload(values, tensor.dtype(), tensor.shape()), tensor);
+  }
+
+  OneRank one_rank_;
+};
+SHALE_ON_EVERY_DEVICE(Optimizer);
+
+TEST_P(Optimizer, FollowsAdamWWithClippingAndUnscaling) {
+  const AdamWOptions options{.beta1 = 0.7, .beta2 = 0.6, .eps = 1e-3, .weight_decay = 0.5, .clip_norm = 100};
+  std::vector<Doubles> weights{draw(33003, DType::f32), draw(13, DType::f32)};
+  std::vector<Doubles> means{Doubles(33003), Doubles(13)};
+  std::vector<Doubles> mean_squares = means;
+  const std::vector<ParameterShard> shards{shard(weights[0], means[0], 2), shard(weights[1], means[1], 1)};
+  AdamW optimizer(device(), one_rank_, shards, options);
+
+  for (int step = 1; step <= 3; ++step) {
+    // Only the second step is clipped.
+    const std::vector<Doubles> scaled{draw(33003, DType::f32, step == 2 ? 40 : 1), draw(13, DType::f32)};
+    for (int i = 0; i < 2; ++i) set(shards[i].gradient, scaled[i]);
+    const double norm = std::hypot(norm_of(scaled[0]), norm_of(scaled[1])) / 4;
+    EXPECT_NEAR(optimizer.step(0.1, 4), norm, 1e-6 * norm);
+
+    for (int i = 0; i < 2; ++i) {
+      for (size_t j = 0; j < weights[i].size(); ++j) {
+        const double gradient = scaled[i][j] / 4 * std::min(1.0, 100 / (norm + 1e-6));
+        means[i][j] = 0.7 * means[i][j] + 0.3 * gradient;
+        mean_squares[i][j] = 0.6 * mean_squares[i][j] + 0.4 * gradient * gradient;
+        const double spread = std::sqrt(mean_squares[i][j] / (1 - std::pow(0.6, step))) + 1e-3;
+        weights[i][j] -= 0.1 * ((i == 0 ? 0.5 * weights[i][j] : 0) + means[i][j] / (1 - std::pow(0.7, step)) / spread);
+      }
+      EXPECT_LT(relative_error(download(shards[i].weight), weights[i]), 3e-7) << "step " << step;
+    }
+  }
+}
+
+TEST_P(Optimizer, AStepThatIsNotFiniteLeavesNoTrace) {
+  const ParameterShard only = shard({1, 1}, {3, INFINITY}, 1);
+  AdamW optimizer(device(), one_rank_, {only}, {});
+  EXPECT_FALSE(std::isfinite(optimizer.step(0.25)));
+  EXPECT_EQ(download(only.weight), (Doubles{1, 1}));
+
+  // Adam's first step moves every weight by the rate.
+  set(only.gradient, {3, -4});
+  EXPECT_EQ(optimizer.step(0.25), 5);
+  EXPECT_LT(relative_error(download(only.weight), {0.75, 1.25}), 1e-6);
+}
+
+TEST_P(Optimizer, SmallUpdatesDoNotVanishInBf16) {
+  const ParameterShard only = shard(Doubles(512, 1), Doubles(512, 1), 1, DType::bf16);
+  AdamW optimizer(device(), one_rank_, {only}, {});
+  for (int step = 0; step < 200; ++step) optimizer.step(5e-5);
+  const Doubles weights = download(only.weight);
+  EXPECT_NEAR(std::accumulate(weights.begin(), weights.end(), 0.0) / 512, 0.99, 1e-3);
+}
+
+}  // namespace
+}  // namespace shale::testing
