@@ -20,7 +20,7 @@ struct Bins {
 std::vector<size_t> largest_first(std::span<const int64_t> values) {
   std::vector<size_t> order(values.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](size_t at) { return values[at]; });
+  std::ranges::sort(order, {}, [&](size_t at) { return std::pair(-values[at], at); });
   return order;
 }
 

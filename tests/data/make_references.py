@@ -14,7 +14,7 @@ FOLDER = Path(__file__).parent / "references"
 SAMPLES = [
     "The rock is shale, and it's made of thin layers. They'll split; WE'VE seen it. I'd say 1234567 of them.",
     "def main(argv):\n\tif len(argv) >= 2:\n        return argv[1:]  # the rest\r\n\r\n\n",
-    "頁岩は泥岩の一種です。页岩是一种沉积岩，셰일은 퇴적암이다. Сланец ٣٤ ½ Ⅷ",
+    "頁岩は泥岩の一種です。页岩是一种沉积岩\uff0c셰일은 퇴적암이다. Сланец ٣٤ ½ Ⅷ",
     "caf\u00e9 cafe\u0301 a\u0301\u0323 \u212b \u1109\u1166 \uac00\u11a7 \u0958 \U0001f469\u200d\U0001f52c \U0001faa8",
     "a\u00a0b \u3000c\u180e \u180ed\u2028 \x85e   f \x0b\x0c\x1c\ufeff  ",
     "<s>one</s> <left>  <left>two<right>  \n<right> word a_word word. <s><s>x the word\u00e9 <e\u0301> <\u00e9>",
@@ -23,7 +23,23 @@ SAMPLES = [
     "",
 ]
 FRAGMENTS = [
-    *["the", " the", "rock", " layers", "'s", "'LL", "7", "2024", "-", "--", ".", "word", "e\u0301", "岩", "\U0001faa8"],
+    *[
+        "the",
+        " the",
+        "rock",
+        " layers",
+        "'s",
+        "'LL",
+        "7",
+        "2024",
+        "-",
+        "--",
+        ".",
+        "word",
+        "e\u0301",
+        "岩",
+        "\U0001faa8",
+    ],
     *[" ", "  ", "\n", "\r\n", "\t", "\u00a0", "\x04", "<s>", "</s>", "<s><s>", "<left>", "<right>", "<", "_"],
 ]
 QWEN = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"

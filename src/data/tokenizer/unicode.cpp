@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <map>
+#include <span>
 #include <vector>
 
 #include <utf8proc.h>
@@ -33,6 +35,14 @@ char major_category(int32_t code) { return utf8proc_category_string(code)[0]; }
 
 int combining_class(int32_t code) { return utf8proc_get_property(code)->combining_class; }
 
+// By class; marks of one class keep their order.
+void put_in_order(std::span<int32_t> marks) {
+  std::map<int, std::vector<int32_t>> by_class;
+  for (const int32_t mark : marks) by_class[combining_class(mark)].push_back(mark);
+  auto next = marks.begin();
+  for (const auto& group : by_class) next = std::ranges::copy(group.second, next).out;
+}
+
 // utf8proc_NFC would do, but it takes quadratic time to order a long run of combining marks.
 class Composer {
  public:
@@ -45,7 +55,7 @@ class Composer {
   void flush_to(std::string& text) {
     for (auto marks = codes_.begin(); marks != codes_.end();) {
       const auto starter = std::find_if(marks, codes_.end(), [](int32_t code) { return combining_class(code) == 0; });
-      if (starter - marks > 1) std::ranges::stable_sort(marks, starter, {}, combining_class);
+      if (starter - marks > 1) put_in_order({marks, starter});
       marks = starter == codes_.end() ? starter : starter + 1;
     }
     codes_.push_back(0);  // Room for the terminator that utf8proc writes.
