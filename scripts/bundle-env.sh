@@ -9,8 +9,6 @@ export SHALE_HOME
 export OPAL_PREFIX=$SHALE_HOME OPAL_SYSCONFDIR=$SHALE_HOME/etc OMPI_MCA_mca_base_component_path=$SHALE_HOME/lib/openmpi
 export PMIX_PREFIX=$SHALE_HOME PMIX_MCA_mca_base_component_path=$SHALE_HOME/lib/pmix
 export HWLOC_PLUGINS_PATH=$SHALE_HOME/lib/hwloc
-# Containers forbid reading another process's memory.
-export OMPI_MCA_btl_vader_single_copy_mechanism=none
 # A rank started without mpirun needs no daemon.
 export OMPI_MCA_ess_singleton_isolated=1
 # Without a way to reach other hosts, mpirun refuses to start even on this one.
