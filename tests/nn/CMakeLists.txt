@@ -1,0 +1,1 @@
+# The ops are tested on every device, from tests/kernels.

@@ -1,0 +1,1 @@
+shale_test(shard_layout SOURCES shard_layout_test.cpp LIBRARIES shale_parallel)
