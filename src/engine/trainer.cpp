@@ -44,6 +44,11 @@ class Run {
 
   void complete(const std::string& config_yaml) {
     on_first_rank([&] { RunFolder::check_unused(config_.output); });
+    world_.together([&] {
+      if (config_.train.precision != Precision::fp8 || device().multiplies_fp8()) return;
+      throw InputError("fp8 needs compute capability 8.9, which {} lacks. Set train.precision to bf16",
+                       device().description());
+    });
     console_.say(hardware_.summary);
     declare_model();
     const Batches batches = open_data();

@@ -12,7 +12,7 @@ set_source_files_properties(devices.cpp PROPERTIES COMPILE_DEFINITIONS SHALE_WIT
 if(SHALE_WITH_CUDA)
   add_library(shale_cuda MODULE
     ../runtime/cuda/device.cpp ../runtime/cuda/memory.cpp ../runtime/cuda/nccl.cpp
-    cuda/attention.cpp cuda/driver.cu cuda/entry.cpp cuda/fused_attention.cpp cuda/gemm.cpp)
+    cuda/driver.cu cuda/entry.cpp cuda/fused_attention.cpp cuda/gemm.cpp)
   set_target_properties(shale_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} CXX_VISIBILITY_PRESET hidden)
   target_link_libraries(shale_cuda PRIVATE shale_kernels cuda_libraries ${CMAKE_DL_LIBS})
   target_link_options(shale_cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)

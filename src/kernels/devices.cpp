@@ -15,6 +15,13 @@ std::unique_ptr<Device> open_host(DeviceKind kind, std::unique_ptr<AddressRange>
   return device;
 }
 
+template <class Function>
+Function* function_in(void* library, const char* name) {
+  void* address = dlsym(library, name);
+  if (address == nullptr) throw Error("{}", dlerror());
+  return reinterpret_cast<Function*>(address);
+}
+
 }  // namespace
 
 std::unique_ptr<Device> open_cpu() {
@@ -31,8 +38,16 @@ std::unique_ptr<Device> open_cuda(int local_rank) {
   // The driver is asked first, because merely loading cuBLASLt costs a process 200 MiB.
   void* driver = dlopen("libcuda.so.1", RTLD_NOW);
   if (driver == nullptr) throw NoGpu("no NVIDIA driver was found");
-  const auto start = reinterpret_cast<int (*)(unsigned)>(dlsym(driver, "cuInit"));
-  if (const int status = start(0); status != 0) throw NoGpu("the NVIDIA driver found no GPU (error {})", status);
+  constexpr int stub_library = 34;
+  constexpr int no_device = 100;
+  const int status = function_in<int(unsigned)>(driver, "cuInit")(0);
+  if (status == stub_library || status == no_device) throw NoGpu("the NVIDIA driver found no GPU");
+  // A job that was meant for this GPU must not go on, a thousand times slower, on the CPU.
+  if (status != 0) {
+    throw Error(
+        "the NVIDIA driver failed to start, with CUDA error {}. See what nvidia-smi says, or set train.device to cpu",
+        status);
+  }
 
   if (!SHALE_WITH_CUDA) throw NoGpu("there is a GPU, but this Shale was built without the CUDA toolkit");
   // Found through the program's run path. It is never unloaded: exceptions and devices refer to its code.
@@ -43,8 +58,7 @@ std::unique_ptr<Device> open_cuda(int local_rank) {
         "LD_LIBRARY_PATH, or set train.device to cpu",
         dlerror());
   }
-  const auto open = reinterpret_cast<decltype(&shale_open_cuda)>(dlsym(back_end, "shale_open_cuda"));
-  return std::unique_ptr<Device>(open(local_rank));
+  return std::unique_ptr<Device>(function_in<decltype(shale_open_cuda)>(back_end, "shale_open_cuda")(local_rank));
 }
 
 }  // namespace shale

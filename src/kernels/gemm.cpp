@@ -20,6 +20,8 @@ void Gemm::check() const {
   }
   const bool fp8 = size_of(a.stored.dtype) == 1 && size_of(b.stored.dtype) == 1;
   const bool allowed = fp8 ? a.scale && b.scale && !a.transposed && b.transposed : a.stored.dtype == b.stored.dtype;
+  if (bias && out.dtype != (fp8 ? DType::bf16 : a.stored.dtype))
+    throw Error("gemm: a widened result cannot have a bias");
   if (!allowed || (out.dtype != DType::f32 && out.dtype != (fp8 ? DType::bf16 : a.stored.dtype))) {
     throw Error("gemm: cannot multiply {} by {} into {}", name_of(a.stored.dtype), name_of(b.stored.dtype),
                 name_of(out.dtype));

@@ -42,6 +42,8 @@ class Device {
   // The names and versions of the libraries that it computes with.
   virtual std::string libraries() const = 0;
   virtual bool has_fast_bf16() const = 0;
+  // The CPU does, slowly, through fp32.
+  virtual bool multiplies_fp8() const { return true; }
   // Collective.
   virtual std::unique_ptr<Communicator> connect(const World& world) = 0;
 
@@ -91,6 +93,9 @@ class Device {
  protected:
   Device(std::unique_ptr<Allocator> allocator, Streams streams)
       : allocator_(std::move(allocator)), streams_(std::move(streams)) {}
+
+  // For libraries that must end while the streams that they know are still there.
+  void forget_tasks() { definitions_.clear(); }
 
  private:
   struct Definition {

@@ -42,7 +42,7 @@ std::vector<T> part_of(const std::vector<std::byte>& table, int64_t at, int64_t 
 
 TEST(FusedCalls, EqualLengthsNeedNoOffsets) {
   const FusedShape shape = plan_fused_calls(attention_on({0, 256, 512, 768}, 64, 256), 90).at(0).shape;
-  EXPECT_FALSE(shape.ragged());
+  EXPECT_FALSE(shape.ragged);
   EXPECT_EQ(shape.window, 0);
   EXPECT_EQ(shape.dimensions(value), (FusedShape::Four{3, 2, 256, 64}));
   EXPECT_EQ(shape.strides(value), (FusedShape::Four{256 * 512, 64, 512, 1}));
@@ -59,6 +59,12 @@ TEST(FusedCalls, RaggedOffsetsCountElementsAndPadWithEmptySequences) {
   EXPECT_EQ(part_of<int64_t>(table, call.shape.offsets_at(value), 5),
             (std::vector<int64_t>{0, 2560, 104960, 105472, 105472}));
   EXPECT_EQ(part_of<int64_t>(table, call.shape.offsets_at(log_sum), 5), (std::vector<int64_t>{0, 20, 820, 824, 824}));
+}
+
+TEST(FusedCalls, StatisticsArePaddedOnAmpere) {
+  const FusedShape shape = plan_fused_calls(attention_on({0, 5, 205, 206}), 80).at(0).shape;
+  EXPECT_TRUE(shape.has_offsets(query) && !shape.has_offsets(log_sum));
+  EXPECT_EQ(shape.strides(log_sum), (FusedShape::Four{4 * 256, 256, 1, 1}));
 }
 
 TEST(FusedCalls, ThereAreNoneForWhatCudnnLacks) {

@@ -79,6 +79,7 @@ TEST_P(Ops, Attention) {
       {"no rows", {2, 1, 16, 0, {0}, true}},
       {"ragged rows", {4, 2, 16, 0, {0, 1, 38, 41, 74}}},
       {"head norms", {3, 1, 128, 0, {0, 9, 21}, true}},
+      {"a padded batch of whole half tiles", {2, 1, 64, 0, {0, 64, 256, 257, 321, 330}}},
       {"equal rows", {2, 2, 32, 0, {0, 128, 256}}},
       {"several tiles", {2, 1, 16, 0, {0, 330}}},
       {"a window", {2, 1, 16, 11, {0, 170, 175}}},
@@ -101,6 +102,24 @@ TEST_P(Ops, Attention) {
                 [&](const Arguments& a) { return shape.normed ? shape(a[0], a[1], a[2]) : shape(a[0], {}, {}); }};
     });
   }
+}
+
+TEST_P(Ops, AttentionStaysFiniteWhenAllScoresAreVeryNegative) {
+  // cuDNN has given NaN for this at lengths of 64 modulo 128. Every score is -288.
+  const std::vector<int32_t> offsets{0, 64, 256};
+  const Sequences sequences{std::make_shared<std::vector<int32_t>>(offsets),
+                            Rotary(device(), offsets, std::vector<float>(32), 1)};
+  Doubles qkv = draw(256 * 192, DType::bf16);
+  for (size_t i = 0; i < qkv.size(); ++i) {
+    if (i % 192 < 128) qkv[i] = i % 192 < 64 ? 6 : -6;
+  }
+  Tape tape;
+  const Variable x(upload(qkv, DType::bf16, {256, 192}), &tape);
+  const Variable y = SelfAttention{1, 1, 64}(x, sequences);
+  y.gradient()->add(upload(draw(256 * 64, DType::bf16), DType::bf16, {256, 64}));
+  tape.backward();
+  EXPECT_TRUE(std::isfinite(norm_of(download(y.value()))));
+  EXPECT_TRUE(std::isfinite(norm_of(download(x.gradient()->so_far()))));
 }
 
 Doubles joined_slices(const Arguments& arguments) {

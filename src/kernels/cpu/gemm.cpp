@@ -36,19 +36,29 @@ class Plan {
       bias = arguments_[DNNL_ARG_BIAS].get_desc();
     }
     dnnl::primitive_attr attributes;
+    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
     if (gemm.addend) {
       dnnl::post_ops sum;
       sum.append_sum();
       attributes.set_post_ops(sum);
     }
 #if DNNL_VERSION_MAJOR >= 3
-    matmul_ = dnnl::matmul({engine(), a_.get_desc(), b_.get_desc(), bias, out_.get_desc(), attributes});
+    const dnnl::matmul::primitive_desc chosen(engine(), a_.get_desc(), b_.get_desc(), bias, out_.get_desc(),
+                                              attributes);
 #else
-    matmul_ = dnnl::matmul({{a_.get_desc(), b_.get_desc(), bias, out_.get_desc()}, attributes, engine()});
+    const dnnl::matmul::primitive_desc chosen({a_.get_desc(), b_.get_desc(), bias, out_.get_desc()}, attributes,
+                                              engine());
 #endif
+    matmul_ = dnnl::matmul(chosen);
+    scratch_ = arguments_[DNNL_ARG_SCRATCHPAD] = dnnl::memory(chosen.scratchpad_desc(), engine(), DNNL_MEMORY_NONE);
+    scratch_bytes_ = chosen.scratchpad_desc().get_size();
   }
 
   void run(const Gemm& gemm) {
+    // One buffer serves all of a thread's plans.
+    thread_local std::vector<std::byte> scratch;
+    scratch.resize(std::max(scratch.size(), scratch_bytes_));
+    scratch_.set_data_handle(scratch.data());
     a_.set_data_handle(gemm.a.stored.data);
     b_.set_data_handle(gemm.b.stored.data);
     out_.set_data_handle(gemm.out.data);
@@ -61,6 +71,8 @@ class Plan {
   dnnl::memory a_;
   dnnl::memory b_;
   dnnl::memory out_;
+  dnnl::memory scratch_;
+  size_t scratch_bytes_;
   dnnl::stream stream_;
   std::unordered_map<int, dnnl::memory> arguments_;
   dnnl::matmul matmul_;

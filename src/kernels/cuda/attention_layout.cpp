@@ -14,11 +14,12 @@ int64_t bucket(int64_t size, int64_t least) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(larger(size, least))));
 }
 
-FusedShape shape_of(const Attention& task, int64_t sequences, int64_t length, int64_t ragged_tokens) {
+FusedShape shape_of(const Attention& task, int64_t sequences, int64_t length, bool ragged) {
   return {task.q.dtype,
           sequences,
           length,
-          ragged_tokens,
+          ragged,
+          0,
           task.heads(),
           task.kv_heads(),
           task.head_dim,
@@ -27,7 +28,7 @@ FusedShape shape_of(const Attention& task, int64_t sequences, int64_t length, in
 }
 
 FusedCall ragged_call(const Attention& task, int64_t first, int64_t count, int64_t longest) {
-  return {shape_of(task, bucket(count, 4), bucket(longest, length_grain), bucket(task.q.rows, 1024)), first, count};
+  return {shape_of(task, bucket(count, 4), bucket(longest, length_grain), true), first, count};
 }
 
 bool is_aligned(View view) { return (reinterpret_cast<int64_t>(view.data) | view.stride * 2) % 16 == 0; }
@@ -40,8 +41,8 @@ FusedShape::Four FusedShape::dimensions(Operand operand) const {
 }
 
 FusedShape::Four FusedShape::strides(Operand operand) const {
-  // cuDNN wants the statistics token by token in a ragged batch, and head by head otherwise.
-  if (operand == log_sum && !ragged()) return {heads * length, length, 1, 1};
+  // cuDNN wants the statistics token by token when they have offsets, and head by head otherwise.
+  if (operand == log_sum && !has_offsets(log_sum)) return {heads * length, length, 1, 1};
   return {length * token_strides[operand], dimensions(operand)[3], token_strides[operand], 1};
 }
 
@@ -52,7 +53,7 @@ int64_t FusedShape::offsets_at(Operand operand) const {
 
 std::vector<std::byte> FusedCall::table(const Attention& task) const {
   std::vector<std::byte> bytes(shape.table_bytes());
-  if (!shape.ragged()) return bytes;
+  if (!shape.ragged) return bytes;
   // The sequences that pad the batch are empty, and lie at its end.
   for (int64_t i = 0; i <= shape.sequences; ++i) {
     const auto length = static_cast<int32_t>(i < count ? task.length(first + i) : 0);
@@ -71,12 +72,16 @@ std::vector<FusedCall> plan_fused_calls(const Attention& task, int architecture)
 
   const int64_t longest = task.longest();
   if (longest % length_grain == 0 && longest * task.sequences() == task.q.rows) {
-    return {{shape_of(task, task.sequences(), longest, 0), 0, task.sequences()}};
+    return {{shape_of(task, task.sequences(), longest, false), 0, task.sequences()}};
   }
-  const bool compact_workspace = (architecture / 10 == 9 || architecture / 10 == 10) && task.head_dim % 16 == 0;
-  if (compact_workspace) return {ragged_call(task, 0, task.sequences(), longest)};
+  const int64_t tokens = bucket(task.q.rows, 1024);
+  if ((architecture / 10 == 9 || architecture / 10 == 10) && task.head_dim % 16 == 0) {
+    FusedCall call = ragged_call(task, 0, task.sequences(), longest);
+    call.shape.packed_tokens = tokens;
+    return {call};
+  }
 
-  const int64_t most_padded = 4 * bucket(task.q.rows, 1024);
+  const int64_t most_padded = 4 * tokens;
   std::vector<FusedCall> calls;
   for (int64_t sequence = 0; sequence < task.sequences(); ++sequence) {
     if (!calls.empty()) {

@@ -18,8 +18,11 @@ struct FusedShape {
   DType dtype;
   int64_t sequences;
   int64_t length;
-  // 0 when all sequences have `length`, which needs no offsets.
-  int64_t ragged_tokens;
+  // False when all sequences have `length`, which needs no offsets.
+  bool ragged;
+  // For a ragged batch, a bound on the tokens, to which cuDNN sizes its workspace. 0 where it cannot do that, and goes
+  // by sequences * length instead: off Hopper and Blackwell, and for some head sizes.
+  int64_t packed_tokens;
   int64_t heads;
   int64_t kv_heads;
   int64_t head_dim;
@@ -27,14 +30,18 @@ struct FusedShape {
   // Elements from one token to the next.
   std::array<int64_t, operand_count> token_strides;
 
-  bool ragged() const { return ragged_tokens > 0; }
+  // Those same kernels take the statistics padded, whatever strides they are told.
+  bool pads_log_sums() const { return ragged && packed_tokens == 0; }
+  int64_t padded_log_sum_bytes() const { return pads_log_sums() ? sequences * heads * length * 4 : 0; }
+  bool has_offsets(Operand operand) const { return ragged && !(operand == log_sum && pads_log_sums()); }
+
   // In cuDNN's order: sequence, head, token, column.
   Four dimensions(Operand operand) const;
   Four strides(Operand operand) const;
 
   // A ragged call also reads a table: int32 lengths, then for each operand int64 offsets in elements.
   int64_t offsets_at(Operand operand) const;
-  int64_t table_bytes() const { return ragged() ? offsets_at(operand_count) : 0; }
+  int64_t table_bytes() const { return ragged ? offsets_at(operand_count) : 0; }
 
   auto operator<=>(const FusedShape&) const = default;
 };
@@ -48,8 +55,15 @@ struct FusedCall {
   std::vector<std::byte> table(const Attention& task) const;
 };
 
-// None if cuDNN cannot do the task. Usually one; but where backward's workspace grows with sequences times the longest
-// length, as it does off Hopper and for some head sizes, a batch is cut so that short rows do not pay for a long one.
+// On the device.
+struct FusedBuffers {
+  std::byte* table;
+  std::byte* log_sums;
+  std::byte* workspace;
+};
+
+// None if cuDNN cannot do the task. Usually one; but where the workspace is padded, a batch is cut so that short rows
+// do not pay for a long one.
 std::vector<FusedCall> plan_fused_calls(const Attention& task, int architecture);
 
 }  // namespace shale::kernels::cuda

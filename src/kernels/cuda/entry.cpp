@@ -1,7 +1,9 @@
 #include <cublasLt.h>
 #include <cudnn.h>
 
+#include <shale/kernels/cuda/attention.h>
 #include <shale/kernels/cuda/entry.h>
+#include <shale/kernels/cuda/fused_attention.h>
 #include <shale/kernels/cuda/tasks.h>
 #include <shale/runtime/error.h>
 
@@ -26,6 +28,6 @@ shale::Device* shale_open_cuda(int local_rank) {
   }
   kernels::cuda::define_kernels(*device);
   kernels::cuda::define_gemm(*device);
-  kernels::cuda::define_attention(*device);
+  kernels::cuda::AttentionDispatcher<kernels::cuda::FusedAttention>::define_on(*device, device->architecture());
   return device.release();
 }

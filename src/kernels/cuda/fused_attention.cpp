@@ -1,6 +1,7 @@
 #include <cudnn_frontend.h>
 
 #include <shale/kernels/cuda/fused_attention.h>
+#include <shale/runtime/cuda/device.h>
 #include <shale/runtime/error.h>
 
 namespace shale::kernels::cuda {
@@ -44,12 +45,12 @@ class Graph {
   bool supported() const { return supported_; }
   int64_t workspace_bytes() const { return workspace_bytes_; }
 
-  void queue(cudnnHandle_t handle, Pointers pointers, std::byte* table, std::byte* workspace,
-             cudaStream_t stream) const {
-    if (shape_.ragged()) pointers[query_lengths] = pointers[key_lengths] = table;
-    for (const auto& [operand, node] : offsets_) pointers[node->get_uid()] = table + shape_.offsets_at(operand);
-    check(cudnnSetStream(handle, stream), "cudnnSetStream");
-    check(graph_.execute(handle, pointers, workspace), "run");
+  void queue(cudnnHandle_t handle, Pointers pointers, FusedBuffers buffers, Stream& stream) const {
+    pointers[stats] = buffers.log_sums;
+    if (shape_.ragged) pointers[query_lengths] = pointers[key_lengths] = buffers.table;
+    for (const auto& [operand, node] : offsets_) pointers[node->get_uid()] = buffers.table + shape_.offsets_at(operand);
+    check(cudnnSetStream(handle, shale::cuda::native(stream)), "cudnnSetStream");
+    check(graph_.execute(handle, pointers, buffers.workspace), "run");
   }
 
  private:
@@ -62,8 +63,8 @@ class Graph {
 
   void declare_backward() {
     auto attributes = options<fe::graph::SDPA_backward_attributes>();
-    if (shape_.ragged()) {
-      attributes.set_max_total_seq_len_q(shape_.ragged_tokens).set_max_total_seq_len_kv(shape_.ragged_tokens);
+    if (shape_.packed_tokens > 0) {
+      attributes.set_max_total_seq_len_q(shape_.packed_tokens).set_max_total_seq_len_kv(shape_.packed_tokens);
     }
     const auto [of_q, of_k, of_v] =
         graph_.sdpa_backward(input(q, query), input(k, key), input(v, value), input(out, output), input(dout, output),
@@ -78,7 +79,7 @@ class Graph {
     Attributes attributes;
     attributes.set_attn_scale(attention_scale(shape_.head_dim)).set_causal_mask(true);
     if (shape_.window > 0) attributes.set_diagonal_band_left_bound(static_cast<int>(shape_.window));
-    if (shape_.ragged()) {
+    if (shape_.ragged) {
       attributes.set_padding_mask(true)
           .set_seq_len_q(integers(query_lengths, shape_.sequences, fe::DataType_t::INT32))
           .set_seq_len_kv(integers(key_lengths, shape_.sequences, fe::DataType_t::INT32));
@@ -93,7 +94,7 @@ class Graph {
     const FusedShape::Four strides = shape_.strides(operand);
     node->set_uid(id).set_dim({dimensions.begin(), dimensions.end()}).set_stride({strides.begin(), strides.end()});
     if (operand == log_sum) node->set_data_type(fe::DataType_t::FLOAT);
-    if (shape_.ragged()) {
+    if (shape_.has_offsets(operand)) {
       Node& offsets = offsets_[operand];
       if (!offsets) offsets = integers(first_offsets + int{operand}, shape_.sequences + 1, fe::DataType_t::INT64);
       node->set_ragged_offset(offsets);
@@ -117,7 +118,7 @@ class Graph {
 };
 
 Pointers pointers_of(const Attention& task) {
-  return {{q, task.q.data}, {k, task.k.data}, {v, task.v.data}, {out, task.out.data}, {stats, task.log_sums.data}};
+  return {{q, task.q.data}, {k, task.k.data}, {v, task.v.data}, {out, task.out.data}};
 }
 
 }  // namespace
@@ -145,16 +146,15 @@ int64_t FusedAttention::workspace_bytes(const FusedShape& shape, bool backward) 
   return (backward ? graphs_for(shape).backward : graphs_for(shape).forward).workspace_bytes();
 }
 
-void FusedAttention::queue(const Attention& task, const FusedShape& shape, std::byte* table, std::byte* workspace,
-                           cudaStream_t stream) {
-  graphs_for(shape).forward.queue(handle_, pointers_of(task), table, workspace, stream);
+void FusedAttention::queue(const Attention& task, const FusedShape& shape, FusedBuffers buffers, Stream& stream) {
+  graphs_for(shape).forward.queue(handle_, pointers_of(task), buffers, stream);
 }
 
-void FusedAttention::queue(const AttentionBackward& task, const FusedShape& shape, std::byte* table,
-                           std::byte* workspace, cudaStream_t stream) {
+void FusedAttention::queue(const AttentionBackward& task, const FusedShape& shape, FusedBuffers buffers,
+                           Stream& stream) {
   Pointers pointers = pointers_of(task.forward);
   pointers.insert({{dout, task.dout.data}, {dq, task.dq.data}, {dk, task.dk.data}, {dv, task.dv.data}});
-  graphs_for(shape).backward.queue(handle_, std::move(pointers), table, workspace, stream);
+  graphs_for(shape).backward.queue(handle_, std::move(pointers), buffers, stream);
 }
 
 const FusedAttention::Graphs& FusedAttention::graphs_for(const FusedShape& shape) {

@@ -6,6 +6,7 @@
 #include <cudnn.h>
 
 #include <shale/kernels/cuda/attention_layout.h>
+#include <shale/runtime/stream.h>
 
 namespace shale::kernels::cuda {
 
@@ -21,11 +22,8 @@ class FusedAttention {
   bool supports(const FusedShape& shape);
   int64_t workspace_bytes(const FusedShape& shape, bool backward);
 
-  // `table` is the call's, on the device.
-  void queue(const Attention& task, const FusedShape& shape, std::byte* table, std::byte* workspace,
-             cudaStream_t stream);
-  void queue(const AttentionBackward& task, const FusedShape& shape, std::byte* table, std::byte* workspace,
-             cudaStream_t stream);
+  void queue(const Attention& task, const FusedShape& shape, FusedBuffers buffers, Stream& stream);
+  void queue(const AttentionBackward& task, const FusedShape& shape, FusedBuffers buffers, Stream& stream);
 
  private:
   struct Graphs;

@@ -40,7 +40,7 @@ class Plan {
     check(cublasLtMatmulDescInit(&operation_, CUBLAS_COMPUTE_32F, CUDA_R_32F), "cublasLtMatmulDescInit");
     set(CUBLASLT_MATMUL_DESC_TRANSA, layout.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_TRANSB, layout.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
-    if (layout.bias) set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    if (gemm.bias) set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     // Forward's short sums can do without the periodic promotion to fp32; gradients cannot.
     if (layout.a.dtype == DType::e4m3 && layout.b.dtype == DType::e4m3) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
     point_at(gemm);

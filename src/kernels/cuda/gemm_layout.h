@@ -33,7 +33,8 @@ struct GemmLayout {
   ColumnMajor d;
   bool transpose_a;
   bool transpose_b;
-  bool bias;
+  // 0 without a bias.
+  uint32_t bias_alignment;
 
   static GemmLayout of(const Gemm& gemm) {
     return {.a = ColumnMajor::of(gemm.b.stored),
@@ -42,7 +43,7 @@ struct GemmLayout {
             .d = ColumnMajor::of(gemm.out),
             .transpose_a = gemm.b.transposed,
             .transpose_b = gemm.a.transposed,
-            .bias = static_cast<bool>(gemm.bias)};
+            .bias_alignment = gemm.bias ? ColumnMajor::of(gemm.bias).alignment : 0};
   }
 
   auto operator<=>(const GemmLayout&) const = default;

@@ -9,6 +9,5 @@ using shale::cuda::GpuDevice;
 
 void define_kernels(GpuDevice& device);
 void define_gemm(GpuDevice& device);
-void define_attention(GpuDevice& device);
 
 }  // namespace shale::kernels::cuda

@@ -79,6 +79,7 @@ GpuDevice::GpuDevice(std::string kernel_libraries)
 
 GpuDevice::~GpuDevice() {
   cudaDeviceSynchronize();
+  forget_tasks();
   cudaFreeHost(pinned_);
 }
 

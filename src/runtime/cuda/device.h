@@ -24,6 +24,7 @@ class GpuDevice final : public Device {
   std::string description() const override;
   std::string libraries() const override;
   bool has_fast_bf16() const override { return true; }
+  bool multiplies_fp8() const override { return architecture() >= 89; }
   std::unique_ptr<Communicator> connect(const World& world) override;
   void upload(std::span<const std::byte> from, std::byte* to) override;
   void download(const std::byte* from, std::span<std::byte> to) override;

@@ -2,7 +2,7 @@
 #include <set>
 
 #include <shale/kernels/all.h>
-#include <shale/kernels/cuda/plain_attention.h>
+#include <shale/kernels/cuda/attention.h>
 #include <shale/kernels/cuda/team.h>
 #include <shale/runtime/cpu/host_device.h>
 
@@ -37,26 +37,21 @@ void define_each(Device& device, KernelList<Kernels...> /*list*/) {
   (device.define<Launch<Kernels>>(emulate<Kernels>), ...);
 }
 
-CudnnPointers pointers_of(const Attention& task) {
-  return {task.q.data, task.k.data, task.v.data, task.out.data, task.log_sums.data};
-}
+struct EmulatedCudnn {
+  static bool supports(const cuda::FusedShape& /*shape*/) { return true; }
+  static int64_t workspace_bytes(const cuda::FusedShape& /*shape*/, bool /*backward*/) { return 0; }
 
-CudnnPointers pointers_of(const AttentionBackward& task) {
-  const auto [q, k, v, out, stats, dout, dq, dk, dv] = pointers_of(task.forward);
-  return {q, k, v, out, stats, task.dout.data, task.dq.data, task.dk.data, task.dv.data};
-}
-
-template <class Task>
-void define_attention(Device& device) {
-  device.define<Task>(
-      [&device](const Task& task, Stream& /*stream*/, std::byte* workspace) {
-        const std::vector<cuda::FusedCall> calls = cuda::plan_fused_calls(forward_of(task), 90);
-        if (calls.empty()) cuda::queue_plain_attention(device, task, workspace);
-        for (const auto& call : calls)
-          emulate_cudnn(call.shape, call.table(forward_of(task)).data(), pointers_of(task));
-      },
-      [](const Task& task) { return blocked_workspace_bytes(forward_of(task), cuda::plain_tile); });
-}
+  static void queue(const Attention& task, const cuda::FusedShape& shape, cuda::FusedBuffers buffers, Stream& stream) {
+    queue(AttentionBackward{task}, shape, buffers, stream);
+  }
+  static void queue(const AttentionBackward& task, const cuda::FusedShape& shape, cuda::FusedBuffers buffers,
+                    Stream& /*stream*/) {
+    const Attention& in = task.forward;
+    emulate_cudnn(shape, buffers.table,
+                  {in.q.data, in.k.data, in.v.data, in.out.data, buffers.log_sums, task.dout.data, task.dq.data,
+                   task.dk.data, task.dv.data});
+  }
+};
 
 class EveryKernelRuns : public ::testing::Environment {
   void TearDown() override {
@@ -80,8 +75,7 @@ std::unique_ptr<Device> open_test_device(const std::string& /*name*/) {
   device->define<Gemm>([](const Gemm& gemm, Stream& /*stream*/, std::byte* /*workspace*/) {
     emulate_cublaslt(cuda::GemmLayout::of(gemm), cuda::GemmOperands::of(gemm), gemm.bias.data);
   });
-  define_attention<Attention>(*device);
-  define_attention<AttentionBackward>(*device);
+  cuda::AttentionDispatcher<EmulatedCudnn>::define_on(*device, 90);
   return device;
 }
 

@@ -50,7 +50,7 @@ class Sequence {
   Sequence(const FusedShape& shape, const std::byte* table, int64_t index)
       : shape_(shape), table_(table), index_(index) {}
 
-  int64_t length() const { return shape_.ragged() ? reinterpret_cast<const int32_t*>(table_)[index_] : shape_.length; }
+  int64_t length() const { return shape_.ragged ? reinterpret_cast<const int32_t*>(table_)[index_] : shape_.length; }
   Vector get(const std::byte* data, Operand operand, int64_t head, int64_t token) const {
     return read(data, dtype_of(operand), place(operand, head, token), shape_.dimensions(operand)[3]);
   }
@@ -64,7 +64,7 @@ class Sequence {
     const FusedShape::Four dimensions = shape_.dimensions(operand);
     const FusedShape::Four strides = shape_.strides(operand);
     if (head >= dimensions[1] || token >= dimensions[2]) throw Error("cuDNN was told of a smaller tensor");
-    const int64_t start = shape_.ragged()
+    const int64_t start = shape_.has_offsets(operand)
                               ? reinterpret_cast<const int64_t*>(table_ + shape_.offsets_at(operand))[index_]
                               : index_ * strides[0];
     return start + head * strides[1] + token * strides[2];
@@ -135,7 +135,7 @@ void emulate_cublaslt(const GemmLayout& layout, const GemmOperands& operands, co
     if (factor != nullptr) scale *= *static_cast<const float*>(factor);
   }
   for (int64_t column = 0; column < layout.d.columns; ++column) {
-    Vector sums = layout.bias ? read(bias, layout.d.dtype, 0, layout.d.rows) : Vector(layout.d.rows);
+    Vector sums = layout.bias_alignment > 0 ? read(bias, layout.d.dtype, 0, layout.d.rows) : Vector(layout.d.rows);
     if (operands.beta != 0) {
       add_scaled(sums, read(operands.c, layout.c.dtype, column * layout.c.leading, layout.c.rows), operands.beta);
     }
