@@ -3,9 +3,9 @@ pkg_check_modules(text_libraries REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc
 
 shale_layer(data
   SOURCES
-    batches.cpp dataset.cpp placement.cpp progress.cpp row_encoder.cpp row_fitter.cpp tokenize.cpp
+    batches.cpp dataset.cpp mixture.cpp placement.cpp progress.cpp row_encoder.cpp row_fitter.cpp tokenize.cpp
     formats/formats.cpp formats/json_lines.cpp formats/plain_text.cpp formats/text_reader.cpp
-    store/cache.cpp store/draft.cpp store/token_store.cpp
+    store/cache.cpp store/draft.cpp store/shared_stores.cpp store/token_store.cpp
     tokenizer/added_tokens.cpp tokenizer/bpe.cpp tokenizer/pre_tokenizers.cpp tokenizer/regex.cpp
     tokenizer/tokenizer.cpp tokenizer/tokenizer_file.cpp tokenizer/unicode.cpp
   USES runtime io

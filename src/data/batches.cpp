@@ -1,22 +1,16 @@
-#include <algorithm>
 #include <limits>
-#include <numeric>
 
 #include <shale/data/batches.h>
-#include <shale/data/permutation.h>
 #include <shale/data/placement.h>
 
 namespace shale {
 namespace {
 
-// Sets the order of the rows apart from everything else that is drawn from the run's seed.
-constexpr uint64_t order_stream = 0x726f7773;
-
 void append(const Row& row, Batch& batch) {
-  const std::span<const int32_t> targets = row.targets();
+  const std::vector<int32_t> targets = row.targets();
+  for (const int32_t start : row.starts) batch.offsets.push_back(static_cast<int32_t>(batch.ids.size()) + start);
   batch.ids.insert(batch.ids.end(), row.ids.begin(), row.ids.end());
   batch.targets.insert(batch.targets.end(), targets.begin(), targets.end());
-  batch.targets.push_back(no_target);
   batch.offsets.push_back(static_cast<int32_t>(batch.ids.size()));
 }
 
@@ -31,19 +25,16 @@ Batches::Batches(Dataset dataset, BatchOptions options) : dataset_(std::move(dat
   }
   // Offsets have 32 bits.
   options_.pass_tokens = smaller(options.pass_tokens, std::numeric_limits<int32_t>::max());
-  options_.global_batch = smaller(options.global_batch, dataset_.size());
+  options_.global_batch = smaller(options.global_batch, rows_per_epoch());
 }
 
 std::vector<int64_t> Batches::rows_of(int64_t step) const {
   if (step < 1) throw Error("steps count from 1, not {}", step);
   const int64_t epoch = (step - 1) / steps_per_epoch();
   const int64_t first = (step - 1) % steps_per_epoch() * options_.global_batch;
-  std::vector<int64_t> rows(smaller(options_.global_batch, dataset_.size() - first));
-  std::iota(rows.begin(), rows.end(), first);
-  if (options_.shuffle) {
-    const uint64_t key = random_bits(random_bits(options_.seed, order_stream), epoch);
-    std::ranges::transform(rows, rows.begin(), Permutation(dataset_.size(), key));
-  }
+  const std::optional<uint64_t> seed = options_.shuffle ? std::optional(options_.seed) : std::nullopt;
+  std::vector<int64_t> rows(smaller(options_.global_batch, rows_per_epoch() - first));
+  for (int64_t at = 0; at < std::ssize(rows); ++at) rows[at] = dataset_.mixture().row_at(epoch, first + at, seed);
   return rows;
 }
 

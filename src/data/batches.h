@@ -11,7 +11,7 @@ struct Batch {
   std::vector<int32_t> ids;
   // For each token, the id to predict from it, or no_target.
   std::vector<int32_t> targets;
-  // Where each row starts, and then the end.
+  // Where each row, or each document of a packed row, starts; and then the end.
   std::vector<int32_t> offsets{0};
 };
 
@@ -41,11 +41,12 @@ class Batches {
   Batches(Dataset dataset, BatchOptions options);
 
   // The last step of an epoch takes the rows that are left.
-  int64_t steps_per_epoch() const { return ceil_div(dataset_.size(), options_.global_batch); }
+  int64_t steps_per_epoch() const { return ceil_div(rows_per_epoch(), options_.global_batch); }
   // Steps count from 1, and run on through the epochs.
   StepBatches step(int64_t step) const;
 
  private:
+  int64_t rows_per_epoch() const { return dataset_.mixture().rows_per_epoch(); }
   std::vector<int64_t> rows_of(int64_t step) const;
 
   Dataset dataset_;

@@ -1,110 +1,126 @@
 #include <algorithm>
+#include <numeric>
 
-#include <malloc.h>
-
+#include <shale/data/counted.h>
 #include <shale/data/dataset.h>
-#include <shale/data/store/token_store.h>
-#include <shale/data/tokenize.h>
+#include <shale/data/store/shared_stores.h>
 
 namespace shale {
 namespace {
 
-namespace fs = std::filesystem;
+using StoreSpan = std::span<const std::shared_ptr<const TokenStore>>;
 
-constexpr int64_t copied_block_bytes = 4 * mib;
-
-// Collective: writes rank 0's store to `file` on the ranks that want it.
-void copy_store(const std::optional<TokenStore>& store, const fs::path& file, bool wanted, const World& world) {
-  std::optional<Draft> copy;
-  world.together([&] {
-    if (wanted) copy.emplace(file);
-  });
-  for (int64_t at = 0;; at += copied_block_bytes) {
-    std::string block;
-    world.together([&] {
-      if (world.rank() != 0) return;
-      block = store->file().read(at, std::clamp<int64_t>(store->file().size() - at, 0, copied_block_bytes));
-    });
-    block = world.broadcast(std::move(block));
-    world.together([&] {
-      if (copy) block.empty() ? copy->publish() : copy->append(block);
-    });
-    if (block.empty()) return;
-  }
+// One of the totals, for each store.
+std::vector<int64_t> each(StoreSpan stores, int64_t StoreTotals::* count) {
+  std::vector<int64_t> counts;
+  for (const auto& store : stores) counts.push_back(store->totals().*count);
+  return counts;
 }
 
-// Collective: the lowest local rank that lacks the store, on any host.
-std::optional<int> first_without(const std::optional<TokenStore>& store, const World& world) {
-  std::optional<int> first;
-  for (const std::string& answer : world.all_gather(store ? "" : std::to_string(world.local_rank()))) {
-    if (!answer.empty()) first = std::min(std::stoi(answer), first.value_or(world.size()));
-  }
-  return first;
-}
-
-std::string counted(int64_t count, std::string_view noun) {
-  std::string digits = std::to_string(count);
-  for (int64_t at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(digits.begin() + at, ',');
-  return fmt::format("{} {}{}", digits, noun, count == 1 ? "" : "s");
+int64_t sum(StoreSpan stores, int64_t StoreTotals::* count) {
+  const std::vector<int64_t> counts = each(stores, count);
+  return std::reduce(counts.begin(), counts.end());
 }
 
 }  // namespace
 
+Dataset::Dataset(Stores stores, std::span<const double> weights)
+    : stores_(std::move(stores)), mixture_(each(stores_, &StoreTotals::rows), weights) {}
+
 Dataset Dataset::open(const DatasetOptions& options, const World& world) {
-  fs::path cache;
-  std::optional<StoreInputs> inputs;
-  std::string key;
+  const bool weighted = !options.weights.empty();
   world.together([&] {
     if (options.seq_len < 1 || options.vocab_size < 1) throw Error("a dataset needs a seq_len and a vocab_size");
-    cache = token_cache_folder(options);
-    if (world.rank() == 0) key = inputs.emplace(options).key(cache);
+    if (weighted && options.weights.size() != options.files.size()) throw Error("every file needs a weight, or none");
   });
-  const fs::path file = cache / (world.broadcast(key) + ".tokens");
+  Stores training;
+  Stores held_out;
+  for (size_t at = 0; at < (weighted ? options.files.size() : 1); ++at) {
+    DatasetOptions source = options;
+    if (weighted) source.files = {options.files[at]};
+    std::vector<TokenStore> stores = open_stores(source, world);
+    training.push_back(std::make_shared<const TokenStore>(std::move(stores.front())));
+    if (stores.size() > 1 && stores.back().totals().rows > 0) {
+      held_out.push_back(std::make_shared<const TokenStore>(std::move(stores.back())));
+    }
+  }
+  world.together([&] {
+    if (options.held_out_share == 0 || sum(held_out, &StoreTotals::targets) > 0) return;
+    throw InputError("data.eval_fraction is {}, which holds out no target of {}; raise it, or name files in data.eval",
+                     options.held_out_share, counted(sum(training, &StoreTotals::rows), "row"));
+  });
 
-  std::optional<TokenStore> store;
-  const auto look_for_store = [&](bool written_here) {
-    world.together([&] {
-      if (!store) store = TokenStore::open(file);
-      if (store || !written_here) return;
-      throw Error("cannot read back {}; remove it, or set SHALE_CACHE to another folder", file.native());
-    });
-  };
-  look_for_store(false);
-  if (world.broadcast(store ? "found" : "").empty()) {
-    tokenize_files(inputs, file, options, world);
-    // The tokenizer was many small blocks, which the allocator would keep for the whole run.
-    malloc_trim(0);
-    look_for_store(world.rank() == 0);
-  }
-  // Hosts need not share a disk. One rank of each takes a copy, and the others then look again.
-  while (const std::optional<int> taker = first_without(store, world)) {
-    const bool wanted = !store && world.local_rank() == *taker;
-    copy_store(store, file, wanted, world);
-    look_for_store(wanted);
-  }
-  return Dataset(std::make_shared<const TokenStore>(*std::move(store)));
+  Dataset dataset(std::move(training), options.weights);
+  dataset.held_out_ = std::move(held_out);
+  if (weighted) dataset.names_ = options.files;
+  return dataset;
 }
 
-int64_t Dataset::size() const { return store_->totals().rows; }
-int64_t Dataset::longest_row() const { return store_->totals().longest_row; }
-Row Dataset::row(int64_t index) const { return store_->row(index); }
-std::vector<RowSize> Dataset::sizes_of(std::span<const int64_t> indices) const { return store_->sizes_of(indices); }
+std::optional<Dataset> Dataset::held_out() const {
+  return held_out_.empty() ? std::nullopt : std::optional(Dataset(held_out_, {}));
+}
+
+int64_t Dataset::size() const { return sum(stores_, &StoreTotals::rows); }
+int64_t Dataset::longest_row() const { return std::ranges::max(each(stores_, &StoreTotals::longest_row)); }
+
+uint64_t Dataset::fingerprint() const {
+  uint64_t bits = 0;
+  for (size_t at = 0; at < stores_.size(); ++at) {
+    bits = random_bits(random_bits(bits, stores_[at]->totals().rows_hash), mixture_.sources()[at].rows_per_epoch);
+  }
+  return bits;
+}
+
+size_t Dataset::source_of(int64_t index) const {
+  const std::span later = std::span(mixture_.sources()).subspan(1);
+  return std::ranges::upper_bound(later, index, {}, &Mixture::Source::first_row) - later.begin();
+}
+
+Row Dataset::row(int64_t index) const {
+  const size_t source = source_of(index);
+  return stores_[source]->row(index - mixture_.sources()[source].first_row);
+}
+
+std::vector<RowSize> Dataset::sizes_of(std::span<const int64_t> indices) const {
+  std::vector<std::vector<int64_t>> rows(stores_.size());
+  std::vector<std::vector<size_t>> places(stores_.size());
+  for (size_t at = 0; at < indices.size(); ++at) {
+    const size_t source = source_of(indices[at]);
+    rows[source].push_back(indices[at] - mixture_.sources()[source].first_row);
+    places[source].push_back(at);
+  }
+  std::vector<RowSize> sizes(indices.size());
+  for (size_t source = 0; source < stores_.size(); ++source) {
+    auto place = places[source].begin();
+    for (const RowSize size : stores_[source]->sizes_of(rows[source])) sizes[*place++] = size;
+  }
+  return sizes;
+}
 
 std::string Dataset::summary() const {
-  const StoreTotals& totals = store_->totals();
-  const Alterations& altered = totals.alterations;
-  std::string line = fmt::format("{}, {}, {}", counted(totals.rows, "row"), counted(totals.tokens, "token"),
-                                 counted(totals.targets, "target"));
-  const auto mention = [&](int64_t count, std::string_view noun, std::string_view fate) {
-    if (count > 0) line += fmt::format("; {} {}", counted(count, noun), fate);
+  const auto total = [&](int64_t StoreTotals::* count, std::string_view noun) {
+    return counted(sum(stores_, count), noun);
   };
-  mention(
-      altered.cut_rows, "row",
-      fmt::format("cut to {}, losing {}", counted(totals.longest_row, "token"), counted(altered.cut_tokens, "token")));
-  mention(altered.split_documents, "text file", "split into several rows");
-  mention(altered.empty_rows, "empty row", "skipped");
-  mention(totals.rows_without_targets, "row", "without a target");
-  mention(altered.dropped_bytes, "byte", "dropped for which the tokenizer has no token");
+  std::string line = fmt::format("{}, {}, {}", total(&StoreTotals::rows, "row"), total(&StoreTotals::tokens, "token"),
+                                 total(&StoreTotals::targets, "target"));
+  const auto mention = [&](int64_t StoreTotals::* count, std::string_view noun, std::string_view fate) {
+    if (sum(stores_, count) > 0) line += fmt::format("; {} {}", total(count, noun), fate);
+  };
+  mention(&StoreTotals::packed_documents, "document", "packed");
+  mention(&StoreTotals::cut_rows, "row",
+          fmt::format("cut to {}, losing {} (the longest had {})", counted(longest_row(), "token"),
+                      total(&StoreTotals::cut_tokens, "token"),
+                      std::ranges::max(each(stores_, &StoreTotals::longest_cut_row))));
+  mention(&StoreTotals::split_documents, "document", "split over several rows");
+  mention(&StoreTotals::empty_rows, "empty row", "skipped");
+  mention(&StoreTotals::rows_without_targets, "row", "without a target");
+  mention(&StoreTotals::dropped_bytes, "byte", "dropped for which the tokenizer has no token");
+  if (!held_out_.empty()) line += fmt::format("; {} held out", counted(sum(held_out_, &StoreTotals::rows), "more row"));
+  for (size_t at = 0; at < names_.size(); ++at) {
+    const Mixture::Source& source = mixture_.sources()[at];
+    line += fmt::format("; an epoch takes {} from the {} of {}", counted(source.rows_per_epoch, "row"),
+                        counted(source.rows, "row"), names_[at]);
+  }
   return line;
 }
 

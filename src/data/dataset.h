@@ -1,11 +1,14 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
+#include <shale/data/chat/chat_template.h>
+#include <shale/data/mixture.h>
 #include <shale/data/row.h>
 #include <shale/runtime/world.h>
 
@@ -16,10 +19,19 @@ class TokenStore;
 struct DatasetOptions {
   // Paths or globs. Only rank 0 reads them.
   std::vector<std::string> files;
+  // None, or for each of `files` its share of the rows that are trained on.
+  std::vector<double> weights;
   // Where the tokenizer is. Rows of input_ids need none.
   std::filesystem::path model_folder;
   int64_t seq_len = 0;
   int64_t vocab_size = 0;
+  // Joins documents, and cuts them into rows of seq_len.
+  bool pack = false;
+  // The share of the documents that is set aside for Dataset::held_out.
+  double held_out_share = 0;
+  // For a field of a row, such as "text", the name that it has in the files.
+  std::map<std::string, std::string> columns;
+  ChatOptions chat;
   // How many threads this rank may tokenize with. When 0, as many as the caller's OpenMP team has.
   int threads = 0;
   // Where tokens are kept. When empty: $SHALE_CACHE, else $XDG_CACHE_HOME/shale, else ~/.cache/shale.
@@ -32,20 +44,34 @@ class Dataset {
   // Collective. Every row is checked here; a fault throws SharedFailure on all ranks.
   static Dataset open(const DatasetOptions& options, const World& world);
 
+  // The rows that held_out_share set aside, if it is not 0. They are not weighted.
+  std::optional<Dataset> held_out() const;
+
   int64_t size() const;
   // The most tokens that one row holds.
   int64_t longest_row() const;
-  // One line: rows, tokens, targets, and whatever was cut, split or skipped.
+  // One line: rows, tokens, targets, whatever was cut, split or skipped, and the mixture.
   std::string summary() const;
+  // Of the rows and their mixture, and not of the paths or formats that they came from.
+  uint64_t fingerprint() const;
+  const Mixture& mixture() const { return mixture_; }
 
   Row row(int64_t index) const;
   // Far cheaper than reading the rows.
   std::vector<RowSize> sizes_of(std::span<const int64_t> indices) const;
 
  private:
-  explicit Dataset(std::shared_ptr<const TokenStore> store) : store_(std::move(store)) {}
+  using Stores = std::vector<std::shared_ptr<const TokenStore>>;
+  Dataset(Stores stores, std::span<const double> weights);
 
-  std::shared_ptr<const TokenStore> store_;
+  size_t source_of(int64_t index) const;
+
+  // One for each source of the mixture.
+  Stores stores_;
+  Mixture mixture_;
+  // Of the sources, when they are weighted.
+  std::vector<std::string> names_;
+  Stores held_out_;
 };
 
 }  // namespace shale

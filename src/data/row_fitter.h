@@ -1,29 +1,57 @@
 #pragma once
 
+#include <shale/data/dataset.h>
 #include <shale/data/row_encoder.h>
 #include <shale/data/store/token_store.h>
 
 namespace shale {
 
-// Takes the encoded chunks of all files in order, and stores them as rows of at most seq_len tokens: a JSON row is cut,
-// and a document is split.
+// Stores documents as rows of at most seq_len tokens: each in rows of its own, or packed.
 class RowFitter {
  public:
-  RowFitter(TokenStoreWriter& store, int64_t seq_len) : store_(&store), seq_len_(seq_len) {}
+  RowFitter(const std::filesystem::path& store, const DatasetOptions& options)
+      : store_(store), seq_len_(options.seq_len), pack_(options.pack) {}
 
-  void add(const Chunk::Place& place, EncodedChunk chunk);
-  const Alterations& alterations() const { return alterations_; }
+  // A JSON row. Unless packing, it is cut to seq_len.
+  void add_row(Row& row);
+  // A document, or the next part of one. It goes on in further rows if need be.
+  void add_part(const Row& part, bool continues);
+  // Stores the row that is being filled.
+  void end_row();
+
+  TokenStoreWriter& store() { return store_; }
 
  private:
-  void add_row(Row& row);
-  void add_to_document(std::span<const int32_t> ids, bool ends);
-
-  TokenStoreWriter* store_;
+  TokenStoreWriter store_;
   size_t seq_len_;
-  Alterations alterations_;
-  // The row that the current document is filling, and whether it has filled another.
+  bool pack_;
   Row unfinished_;
   bool document_split_ = false;
+};
+
+// Takes the encoded chunks of all files in order, and sends each document to training or to the held-out rows. A hash
+// of its tokens decides, so that the copies of a document stay together, wherever they stand. A text file is divided
+// in stretches of seq_len tokens.
+class RowSorter {
+ public:
+  // The second store is for the held-out rows, if there are any.
+  RowSorter(std::span<const std::filesystem::path> stores, const DatasetOptions& options);
+
+  void add(const Chunk::Place& place, EncodedChunk chunk);
+  // Refuses data with no target to train on.
+  void publish();
+
+ private:
+  RowFitter& side_of(const Row& row);
+  void add_text(std::span<const int32_t> ids, bool ends);
+  std::string why_no_targets();
+
+  const DatasetOptions& options_;
+  RowFitter training_;
+  std::optional<RowFitter> held_out_;
+  Row stretch_;
+  // Where the current text file's last stretch went.
+  const RowFitter* last_side_ = nullptr;
 };
 
 }  // namespace shale

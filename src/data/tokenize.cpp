@@ -113,13 +113,12 @@ std::string encode_parcel(std::string_view parcel, std::span<RowEncoder> encoder
 // Rank 0's side: the files at one end, and the store at the other.
 class Dealer {
  public:
-  Dealer(const StoreInputs& inputs, const fs::path& store, const DatasetOptions& options, RowEncoder& encoder)
+  Dealer(const StoreInputs& inputs, std::span<const fs::path> stores, const DatasetOptions& options,
+         RowEncoder& encoder)
       : inputs_(inputs),
-        options_(options),
         encoder_(encoder),
         unopened_(inputs.data_files()),
-        store_(store),
-        fitter_(store_, options.seq_len),
+        sorter_(stores, options),
         progress_("tokenizing", unopened_) {}
 
   bool has_more() const { return reader_ || !unopened_.empty(); }
@@ -148,34 +147,22 @@ class Dealer {
   void collect(std::string_view parcel) {
     for (ByteReader reader(parcel); !reader.empty();) {
       const auto place = reader.take<Chunk::Place>();
-      fitter_.add(place, take_encoded(reader));
+      sorter_.add(place, take_encoded(reader));
       progress_.advance(place.file_bytes);
     }
   }
 
   void finish() {
     inputs_.check_unchanged();
-    if (store_.totals().targets == 0) {
-      throw InputError("{}{} has nothing to learn: {}", options_.files.front(),
-                       options_.files.size() > 1 ? ", with the other data files," : "", why_no_targets());
-    }
-    store_.publish(fitter_.alterations());
+    sorter_.publish();
   }
 
  private:
-  std::string why_no_targets() const {
-    if (store_.totals().rows == 0) return "there are no rows with tokens";
-    if (fitter_.alterations().cut_rows == 0) return "no row has a token after its first with a label other than -100";
-    return fmt::format("no target is left once rows are cut to {} tokens; raise data.seq_len", options_.seq_len);
-  }
-
   const StoreInputs& inputs_;
-  const DatasetOptions& options_;
   RowEncoder& encoder_;
   std::span<const fs::path> unopened_;
   ChunkReader reader_;
-  TokenStoreWriter store_;
-  RowFitter fitter_;
+  RowSorter sorter_;
   Progress progress_;
 };
 
@@ -203,15 +190,15 @@ void join_round(std::span<RowEncoder> encoders, const World& world, DeferredFail
 
 }  // namespace
 
-void tokenize_files(const std::optional<StoreInputs>& inputs, const fs::path& store, const DatasetOptions& options,
-                    const World& world) {
+void tokenize_files(const std::optional<StoreInputs>& inputs, std::span<const fs::path> stores,
+                    const DatasetOptions& options, const World& world) {
   // Loaded by the first thread that meets text, if any does.
   const auto tokenizer = std::async(std::launch::deferred, Tokenizer::load, options.model_folder).share();
   const int threads = options.threads > 0 ? options.threads : omp_get_max_threads();
   std::vector<RowEncoder> encoders(std::min(threads, max_threads), {tokenizer, options.vocab_size});
   std::optional<Dealer> dealer;
   world.together([&] {
-    if (inputs) dealer.emplace(*inputs, store, options, encoders.front());
+    if (inputs) dealer.emplace(*inputs, stores, options, encoders.front());
   });
 
   do {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,8 +25,18 @@ struct Config {
 
   struct Data {
     std::vector<std::string> train;
+    // None, or one for each entry of `train`.
+    std::vector<double> weights;
+    // At most one of these two is set.
+    std::vector<std::string> eval;
+    double eval_fraction = 0;
     int64_t seq_len = 2048;
     bool shuffle = true;
+    bool pack = false;
+    std::map<std::string, std::string> columns;
+    std::string chat_template;
+    // A JSON object.
+    std::string template_variables = "{}";
   } data;
 
   struct Train {

@@ -4,6 +4,7 @@
 #include <omp.h>
 
 #include <shale/engine/console.h>
+#include <shale/engine/datasets.h>
 #include <shale/engine/export.h>
 #include <shale/engine/hardware.h>
 #include <shale/engine/learner.h>
@@ -83,9 +84,8 @@ class Run {
   }
 
   Batches open_data() {
-    const Dataset dataset = Dataset::open(
-        {config_.data.train, source_->folder, config_.data.seq_len, source_->config.vocab, omp_get_max_threads()},
-        world_);
+    const Dataset dataset =
+        *open_datasets(config_.data, source_->folder, source_->config.vocab, Wanted::both, world_).train;
     console_.say("Data: " + dataset.summary());
     if (dataset.longest_row() > source_->config.max_positions) {
       console_.say(fmt::format("The longest row has {} tokens, more than the {} positions that the model was made for",

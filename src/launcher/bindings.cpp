@@ -2,10 +2,12 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
+#include <set>
 
 #include <fmt/format.h>
 #include <utf8proc.h>
 
+#include <shale/io/json.h>
 #include <shale/launcher/bindings.h>
 #include <shale/runtime/error.h>
 
@@ -68,6 +70,56 @@ Binding bind_path(Path& field) {
   return {[&field](const Yaml& value) { field = read_path(value); }, [&field] { return write_path(field); }};
 }
 
+std::span<const Yaml> one_or_several(const Yaml& value) {
+  return value.kind == Yaml::Kind::list && !value.items.empty() ? std::span(value.items) : std::span(&value, 1);
+}
+
+std::string read_text(const Yaml& value) {
+  if (value.kind != Yaml::Kind::scalar || !is_text(value.text)) refuse(value, "UTF-8 text");
+  return value.text;
+}
+
+using Entries = std::vector<std::pair<std::string, Yaml>>;
+
+// An override's value is text.
+Yaml as_map(const Yaml& value) {
+  if (is_unset(value)) return {.kind = Yaml::Kind::map};
+  Yaml map = value.text.starts_with('{') ? parse_yaml(value.text, "has a fault in its line") : value;
+  if (map.kind != Yaml::Kind::map) refuse(value, "a map, as in {key: value}");
+  return map;
+}
+
+Entries read_map(const Yaml& value) {
+  Entries entries;
+  std::set<std::string> keys;
+  for (size_t at = 0; at < value.items.size(); at += 2) {
+    const std::string key = read_text(value.items[at]);
+    if (!keys.insert(key).second) throw InputError("has {} twice; keep one", describe(value.items[at]));
+    entries.emplace_back(key, value.items[at + 1]);
+  }
+  return entries;
+}
+
+std::string to_json(const Yaml& value) {
+  std::vector<std::string> items;
+  if (value.kind == Yaml::Kind::map) {
+    for (const auto& [key, item] : read_map(value)) items.push_back(quote_json(key) + ": " + to_json(item));
+    return fmt::format("{{{}}}", fmt::join(items, ", "));
+  }
+  if (value.kind == Yaml::Kind::list) {
+    for (const Yaml& item : value.items) items.push_back(to_json(item));
+    return fmt::format("[{}]", fmt::join(items, ", "));
+  }
+  if (!value.quoted) {
+    if (is_unset(value)) return "null";
+    if (const auto as_flag = parse_flag(value)) return fmt::to_string(*as_flag);
+    if (const auto integer = parse_number<int64_t>(value.text)) return fmt::to_string(*integer);
+    double real = parse_number<double>(value.text).value_or(NAN);
+    if (std::isfinite(real)) return number(real, {}).write();
+  }
+  return quote_json(read_text(value));
+}
+
 }  // namespace
 
 Binding number(int64_t& field, Integers range) {
@@ -123,19 +175,77 @@ Binding flag(bool& field) {
 Binding path(std::string& field) { return bind_path(field); }
 Binding path(std::filesystem::path& field) { return bind_path(field); }
 
+Binding optional_path(std::string& field) {
+  return {[&field](const Yaml& value) { field = is_unset(value) ? "" : read_path(value); }, path(field).write};
+}
+
 Binding paths(std::vector<std::string>& field) {
   return {[&field](const Yaml& value) {
-            const bool several = value.kind == Yaml::Kind::list && !value.items.empty();
             field.clear();
-            for (const Yaml& item : several ? std::span(value.items) : std::span(&value, 1)) {
-              field.push_back(read_path(item));
-            }
+            if (is_unset(value) && !value.quoted) return;
+            for (const Yaml& item : one_or_several(value)) field.push_back(read_path(item));
           },
           [&field] {
             std::vector<std::string> items(field.size());
             std::ranges::transform(field, items.begin(), write_path);
             return items.empty() ? "" : fmt::format("[{}]", fmt::join(items, ", "));
           }};
+}
+
+Binding weighted_paths(std::vector<std::string>& field, std::vector<double>& weights) {
+  static constexpr Reals range{1e-18, 1e18, "above 0 for each weight"};
+  return {[&field, &weights](const Yaml& value) {
+            field.clear();
+            weights.clear();
+            for (const Yaml& item : one_or_several(value)) {
+              const Entries entries = item.kind == Yaml::Kind::map ? read_map(item) : Entries{{"path", item}};
+              const size_t paths_before = field.size();
+              for (const auto& [key, setting] : entries) {
+                if (key == "path") {
+                  field.push_back(read_path(setting));
+                } else if (key == "weight") {
+                  number(weights.emplace_back(), range).read(setting);
+                } else {
+                  throw InputError("has the unknown key {:?}; an entry has a path and a weight", key.substr(0, 80));
+                }
+              }
+              if (field.size() == paths_before) throw InputError("has an entry without a path; add one");
+            }
+            if (weights.empty() || weights.size() == field.size()) return;
+            throw InputError("has entries with and without a weight; give one to each, or to none");
+          },
+          [&field, &weights] {
+            if (weights.empty()) return paths(field).write();
+            std::vector<std::string> items;
+            for (size_t at = 0; at < field.size(); ++at) {
+              items.push_back(
+                  fmt::format("{{path: {}, weight: {}}}", write_path(field[at]), number(weights[at], range).write()));
+            }
+            return fmt::format("[{}]", fmt::join(items, ", "));
+          }};
+}
+
+Binding name_map(std::map<std::string, std::string>& field, const std::vector<std::string_view>& keys) {
+  return {[&field, keys](const Yaml& value) {
+            field.clear();
+            for (const auto& [key, name] : read_map(as_map(value))) {
+              if (std::ranges::find(keys, key) == keys.end()) {
+                throw InputError("has the unknown key {:?}; on the left of each colon goes one of {}",
+                                 key.substr(0, 80), fmt::join(keys, ", "));
+              }
+              field[key] = read_text(name);
+            }
+          },
+          [&field] {
+            std::vector<std::string> items;
+            for (const auto& [key, name] : field) items.push_back(fmt::format("{}: {:?}", key, name));
+            return items.empty() ? "" : fmt::format("{{{}}}", fmt::join(items, ", "));
+          }};
+}
+
+Binding json_object(std::string& field) {
+  return {[&field](const Yaml& value) { field = to_json(as_map(value)); },
+          [&field] { return field == "{}" ? "" : field; }};
 }
 
 size_t read_choice(const Yaml& value, const std::vector<std::string_view>& names) {

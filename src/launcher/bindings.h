@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -39,8 +40,16 @@ Binding flag(bool& field);
 // A leading ~ becomes the home folder.
 Binding path(std::string& field);
 Binding path(std::filesystem::path& field);
-// One path or a list of them.
+Binding optional_path(std::string& field);
+// One path, a list of them, or null.
 Binding paths(std::vector<std::string>& field);
+// One path or a list of them; or a list of {path, weight}.
+Binding weighted_paths(std::vector<std::string>& field, std::vector<double>& weights);
+
+// A map from some of `keys` to text. An override may spell out this map and the next, as {key: value}.
+Binding name_map(std::map<std::string, std::string>& field, const std::vector<std::string_view>& keys);
+// Any map, as JSON. Quotes tell text from flags, numbers and null.
+Binding json_object(std::string& field);
 
 // The index of `value` in `names`, in any letter case.
 size_t read_choice(const Yaml& value, const std::vector<std::string_view>& names);

@@ -78,6 +78,10 @@ class ConfigReader {
       throw InputError("{}: train.epochs and train.steps ({}) are both set; remove one, or set it to null",
                        places_.at("train.epochs"), places_.at("train.steps"));
     }
+    if (!config_.data.eval.empty() && config_.data.eval_fraction > 0) {
+      throw InputError("{}: data.eval_fraction and data.eval ({}) are both set; remove one",
+                       places_.at("data.eval_fraction"), places_.at("data.eval"));
+    }
     if (config_.schedule.decay_steps && config_.schedule.name != ScheduleName::wsd) {
       throw InputError("{}: schedule.decay_steps is only for the wsd schedule; remove it, or set schedule.name to wsd",
                        places_.at("schedule.decay_steps"));

@@ -1,5 +1,6 @@
 #include <limits>
 
+#include <shale/data/row_fields.h>
 #include <shale/launcher/keys.h>
 
 namespace shale {
@@ -25,11 +26,15 @@ std::vector<Key> keys_of(Config& config) {
       {"model", "path", path(model.path), {"model_name_or_path", "base_model", "name"}},
       {"model", "init", choice(model.init, {"pretrained", "random"})},
 
-      {"data", "train", paths(data.train), {"dataset", "train_file"}},
-      {"data", "eval", unsupported()},
+      {"data", "train", weighted_paths(data.train, data.weights), {"dataset", "train_file"}},
+      {"data", "eval", paths(data.eval), {"eval_dataset", "validation_file"}},
+      {"data", "eval_fraction", number(data.eval_fraction, below_one), {"val_set_size", "test_size"}},
       {"data", "seq_len", number(data.seq_len, {2, most_tokens}), {"max_length", "max_seq_length", "sequence_len"}},
       {"data", "shuffle", flag(data.shuffle)},
-      {"data", "pack", only("false")},
+      {"data", "pack", flag(data.pack), {"packing", "sample_packing"}},
+      {"data", "columns", name_map(data.columns, {row_fields.begin(), row_fields.end()}), {"dataset_text_field"}},
+      {"data", "chat_template", optional_path(data.chat_template)},
+      {"data", "template_variables", json_object(data.template_variables), {"chat_template_kwargs"}},
 
       {"train", "steps", number(train.steps, Integers{1, most_steps}), {"max_steps"}},
       {"train", "epochs", number(train.epochs, passes), {"num_epochs", "num_train_epochs"}},

@@ -34,6 +34,7 @@ class TreeBuilder : public YAML::EventHandler {
     open(Yaml::Kind::scalar, mark, tag, anchor);
     spend(std::ssize(text), mark);
     open_.back().value.text = text;
+    open_.back().value.quoted = tag == "!" || tag.ends_with(":str");
     close();
   }
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {

@@ -21,6 +21,8 @@ struct Yaml {
   // A list's items, or a map's keys and values in turn, repeated keys included.
   std::vector<Yaml> items;
   int line = 1;
+  // Whether a scalar was written as text, in quotes or as a block.
+  bool quoted = false;
 };
 
 // For messages. Invisible characters in a scalar are shown as escapes.

@@ -90,7 +90,8 @@ TEST_F(DatasetTest, ReadsRowsAndCountsWhatItChanges) {
               ElementsAre(Ids{1, 2, 3}, Ids{4, 5, 6, 7}, Ids{10, 11}, tokens_of("ab"), tokens_of("c")));
   EXPECT_EQ(dataset.row(1).labels, (Ids{-100, -100, 263, 7}));
   EXPECT_EQ(dataset.summary(),
-            "5 rows, 14 tokens, 7 targets; 1 row cut to 4 tokens, losing 2 tokens; 1 empty row skipped; 1 row without "
+            "5 rows, 14 tokens, 7 targets; 1 row cut to 4 tokens, losing 2 tokens (the longest had 6); 1 empty row "
+            "skipped; 1 row without "
             "a target");
 }
 
@@ -122,7 +123,7 @@ TEST_F(DatasetTest, SplitsADocumentWithoutLoss) {
   }
   expected.push_back(tokens_of("short"));
   EXPECT_TRUE(ids_of(dataset) == expected);
-  EXPECT_THAT(dataset.summary(), HasSubstr("; 1 text file split"));
+  EXPECT_THAT(dataset.summary(), HasSubstr("; 1 document split"));
 }
 
 TEST_F(DatasetTest, KeepsTheOrderOverRanksAndThreads) {

@@ -33,10 +33,16 @@ model:
   init: random
 data:
   train:
-    - a.jsonl
-    - b/*.txt
+    - {path: a.jsonl, weight: 3}
+    - path: b/*.txt
+      weight: 0.5
+  eval: held-out.jsonl
   seq_len: 512
   shuffle: false
+  pack: true
+  columns: {text: "a: b", prompt: question}
+  chat_template: tool_use
+  template_variables: {think: False, word: "false", day: 26 Jul, more: [1, 2.0, "3", null, {a: "\"\n"}]}
 
 train:
   steps: 10_000
@@ -64,7 +70,11 @@ output:
 void expect_everything(const Config& config) {
   using ::testing::FieldsAre;
   EXPECT_THAT(config.model, FieldsAre("Qwen/Qwen3-4B", ModelInit::random));
-  EXPECT_THAT(config.data, FieldsAre(ElementsAre("a.jsonl", "b/*.txt"), 512, false));
+  EXPECT_THAT(
+      config.data,
+      FieldsAre(ElementsAre("a.jsonl", "b/*.txt"), ElementsAre(3, 0.5), ElementsAre("held-out.jsonl"), 0, 512, false,
+                true, ElementsAre(FieldsAre("prompt", "question"), FieldsAre("text", "a: b")), "tool_use",
+                R"({"think": false, "word": "false", "day": "26 Jul", "more": [1, 2.0, "3", null, {"a": "\"\n"}]})"));
   EXPECT_THAT(config.train, FieldsAre(10'000, std::nullopt, 7, 3, Precision::fp8, DeviceChoice::cuda, INT64_MAX, true));
   EXPECT_THAT(config.optimizer, FieldsAre(3e-4, ElementsAre(0.8, 0.99), 1e-6, 0, 2, OptimizerState::bf16));
   EXPECT_THAT(config.schedule, FieldsAre(ScheduleName::wsd, 100, 50, 0.1));
@@ -113,6 +123,29 @@ TEST(Config, OverridesWinInOrderAndAreTakenAsTyped) {
   EXPECT_EQ(config.train.steps, std::nullopt);
   EXPECT_EQ(config.train.epochs, 1.5);
   EXPECT_EQ(parse_config("", "empty.yaml", {"model.path=m", "data.train=d", "output.dir=o"}).model.path, "m");
+}
+
+TEST(Config, DataKeysTakeMapsAndRefuseWhatIsUnclear) {
+  const Config::Data data = parse("", {"data.eval=e", "data.eval=null", "data.eval_fraction=0.1",
+                                       "data.columns={text: body}", "data.template_variables={think: no}"})
+                                .data;
+  EXPECT_TRUE(data.eval.empty());
+  EXPECT_EQ(data.eval_fraction, 0.1);
+  EXPECT_EQ(data.columns.at("text"), "body");
+  EXPECT_EQ(data.template_variables, R"({"think": false})");
+
+  EXPECT_THAT(refusal(required, {"data.eval=e", "data.eval_fraction=0.1"}), HasSubstr("are both set"));
+  for (const auto& [setting, message] : std::vector<std::pair<std::string, std::string>>{
+           {"data.train=[a, {path: b, weight: 1}]", "with and without a weight"},
+           {"data.train=[{path: b, weight: 0}]", "above 0 for each weight"},
+           {"data.train=[{weight: 1}]", "without a path"},
+           {"data.train=[{path: b, wait: 1}]", "unknown key \"wait\""},
+           {"data.eval_fraction=1", "below 1"},
+           {"data.columns={body: text}", "unknown key \"body\""},
+           {"data.columns={text: a, text: b}", "\"text\" twice"},
+           {"data.template_variables=think", "must be a map"}}) {
+    EXPECT_THAT(refusal(required, {setting}), HasSubstr(message));
+  }
 }
 
 TEST(Config, TildeIsTheHomeFolder) {
@@ -189,12 +222,11 @@ TEST(Config, FaultsNameTheLineAndTheRemedy) {
 
 TEST(Config, MissingFeaturesAreRefusedByName) {
   EXPECT_EQ(to_yaml(parse("train: {recompute: none}\nparallel: {zero_stage: 3, replicate: 1, tensor: 1, expert: 1}\n"
-                          "offload: {params: none, optimizer: none}\ncheckpoint: {every: 0}\nlora: {path: null}",
-                          {"data.pack=no"})),
+                          "offload: {params: none, optimizer: none}\ncheckpoint: {every: 0}\nlora: {path: null}")),
             to_yaml(parse("")));
-  for (const std::string setting : {"data.eval=held-out.jsonl", "data.pack=true", "train.recompute=full",
-                                    "optimizer.name=sgd", "parallel.zero_stage=2", "parallel.timeout_seconds=600",
-                                    "offload.params=host", "lora.rank=8", "checkpoint.every=500"}) {
+  for (const std::string setting :
+       {"train.recompute=full", "optimizer.name=sgd", "parallel.zero_stage=2", "parallel.timeout_seconds=600",
+        "offload.params=host", "lora.rank=8", "checkpoint.every=500"}) {
     EXPECT_THAT(refusal(required, {setting}),
                 AllOf(HasSubstr(": " + setting.substr(0, setting.find('=')) + " is"), HasSubstr("not supported")));
   }

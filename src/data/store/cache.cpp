@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise this whenever the same inputs would give another store.
-constexpr int store_version = 1;
+constexpr int store_version = 2;
 
 // The files of a model that have a say in its tokens.
 constexpr std::array model_files{"tokenizer.json", "tokenizer_config.json", "config.json"};
@@ -71,7 +71,8 @@ fs::path token_cache_folder(const DatasetOptions& options) {
 }
 
 StoreInputs::StoreInputs(const DatasetOptions& options)
-    : settings_(fmt::format("{} {} {}", store_version, options.seq_len, options.vocab_size)),
+    : settings_(fmt::format("{} {} {} {} {}", store_version, options.seq_len, options.vocab_size, options.pack,
+                            options.held_out_share)),
       data_files_(find_data_files(options.files)) {
   for (const fs::path& file : data_files_) {
     settings_ += ' ' + file.extension().native();

@@ -14,6 +14,8 @@ struct Entry {
   int64_t offset;
   RowSize size;
   int32_t label_count;
+  int32_t start_count;
+  int32_t next_label;
   uint32_t row_checksum;
 };
 
@@ -26,7 +28,7 @@ struct Footer {
 template <class Part>
 constexpr int64_t sealed_bytes = sizeof(Part) + sizeof(uint64_t);
 
-uint64_t checksum(std::string_view bytes, int64_t seed = 0) {
+uint64_t checksum(std::string_view bytes, uint64_t seed = 0) {
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
@@ -47,17 +49,21 @@ constexpr int64_t entries_per_read = 128;
 }  // namespace
 
 void TokenStoreWriter::add(const Row& row) {
-  const std::span<const int32_t> targets = row.targets();
+  const std::vector<int32_t> targets = row.targets();
   const RowSize size{.tokens = static_cast<int32_t>(row.ids.size()),
                      .targets = static_cast<int32_t>(std::ssize(targets) - std::ranges::count(targets, no_target))};
-  const std::string bytes = std::string(bytes_of_array(row.ids)).append(bytes_of_array(row.labels));
+  const std::string bytes =
+      std::string(bytes_of_array(row.ids)).append(bytes_of_array(row.labels)).append(bytes_of_array(row.starts));
   const Entry entry{.offset = rows_.size(),
                     .size = size,
                     .label_count = static_cast<int32_t>(row.labels.size()),
+                    .start_count = static_cast<int32_t>(row.starts.size()),
+                    .next_label = row.next_label,
                     .row_checksum = static_cast<uint32_t>(checksum(bytes))};
   rows_.append(bytes);
   append_sealed(index_, entry, totals_.rows);
 
+  totals_.rows_hash = checksum(bytes, checksum(bytes_of(entry), totals_.rows_hash));
   ++totals_.rows;
   totals_.tokens += size.tokens;
   totals_.targets += size.targets;
@@ -65,8 +71,7 @@ void TokenStoreWriter::add(const Row& row) {
   totals_.rows_without_targets += size.targets == 0 ? 1 : 0;
 }
 
-void TokenStoreWriter::publish(const Alterations& alterations) {
-  totals_.alterations = alterations;
+void TokenStoreWriter::publish() {
   const Footer footer{.totals = totals_, .index_offset = rows_.size()};
   rows_.append(index_);
   append_sealed(rows_, footer, rows_.size());
@@ -94,12 +99,14 @@ std::optional<TokenStore> TokenStore::open(const std::filesystem::path& file) {
 
 Row TokenStore::row(int64_t index) const {
   const auto entry = unseal<Entry>(read_index(index, 1), index);
-  const int64_t values = int64_t{entry.size.tokens} + entry.label_count;
+  const int64_t values = int64_t{entry.size.tokens} + entry.label_count + entry.start_count;
   const std::string bytes = file_.read(entry.offset, values * int64_t{sizeof(int32_t)});
   if (static_cast<uint32_t>(checksum(bytes)) != entry.row_checksum) discard();
   ByteReader reader(bytes);
   return {.ids = reader.take_array<std::vector<int32_t>>(entry.size.tokens),
-          .labels = reader.take_array<std::vector<int32_t>>(entry.label_count)};
+          .labels = reader.take_array<std::vector<int32_t>>(entry.label_count),
+          .starts = reader.take_array<std::vector<int32_t>>(entry.start_count),
+          .next_label = entry.next_label};
 }
 
 std::vector<RowSize> TokenStore::sizes_of(std::span<const int64_t> indices) const {

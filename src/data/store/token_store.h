@@ -5,18 +5,9 @@
 #include <shale/data/row.h>
 #include <shale/data/store/draft.h>
 
-// Rows on disk: each row's ids and labels, then an index with an entry for each row, then a footer. Every part has a
-// checksum, which is checked whenever it is read.
+// Rows on disk: each row's ids, labels and starts, then an index with an entry for each row, then a footer. Every part
+// has a checksum, which is checked whenever it is read.
 namespace shale {
-
-// What did not become rows as it stood in the files.
-struct Alterations {
-  int64_t cut_rows = 0;
-  int64_t cut_tokens = 0;
-  int64_t split_documents = 0;
-  int64_t empty_rows = 0;
-  int64_t dropped_bytes = 0;
-};
 
 struct StoreTotals {
   int64_t rows = 0;
@@ -24,17 +15,27 @@ struct StoreTotals {
   int64_t targets = 0;
   int64_t longest_row = 0;
   int64_t rows_without_targets = 0;
-  Alterations alterations;
+  // Of all rows, in order.
+  uint64_t rows_hash = 0;
+
+  // What did not become rows as it stood in the files. These are counted by whoever makes the rows.
+  int64_t cut_rows = 0;
+  int64_t cut_tokens = 0;
+  int64_t longest_cut_row = 0;
+  int64_t packed_documents = 0;
+  int64_t split_documents = 0;
+  int64_t empty_rows = 0;
+  int64_t dropped_bytes = 0;
 };
 
 class TokenStoreWriter {
  public:
   explicit TokenStoreWriter(const std::filesystem::path& file) : rows_(file), index_(file) {}
 
-  const StoreTotals& totals() const { return totals_; }
+  StoreTotals& totals() { return totals_; }
   void add(const Row& row);
   // Only now does the file appear.
-  void publish(const Alterations& alterations);
+  void publish();
 
  private:
   Draft rows_;

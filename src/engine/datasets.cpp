@@ -1,0 +1,30 @@
+#include <shale/engine/datasets.h>
+
+namespace shale {
+
+Datasets open_datasets(const Config::Data& data, const std::filesystem::path& model_folder, int64_t vocab_size,
+                       Wanted wanted, const World& world) {
+  const auto open = [&](const std::vector<std::string>& files, const std::vector<double>& weights, double held_out) {
+    return Dataset::open({.files = files,
+                          .weights = weights,
+                          .model_folder = model_folder,
+                          .seq_len = data.seq_len,
+                          .vocab_size = vocab_size,
+                          .pack = data.pack,
+                          .held_out_share = held_out,
+                          .columns = data.columns,
+                          .chat = {data.chat_template, data.template_variables}},
+                         world);
+  };
+  Datasets datasets;
+  // The smaller one first, so that a fault in it does not wait for the other.
+  if (!data.eval.empty()) datasets.eval = open(data.eval, {}, 0);
+  if (wanted == Wanted::both || data.eval_fraction > 0) {
+    const Dataset train = open(data.train, data.weights, data.eval_fraction);
+    if (!datasets.eval) datasets.eval = train.held_out();
+    if (wanted == Wanted::both) datasets.train = train;
+  }
+  return datasets;
+}
+
+}  // namespace shale
