@@ -1,0 +1,159 @@
+#include <algorithm>
+#include <optional>
+
+#include <nlohmann/json.hpp>
+
+#include <shale/data/chat/chat_template.h>
+#include <shale/data/chat/sources.h>
+#include <shale/data/chat/turns.h>
+#include <shale/data/tokenizer/tokenizer.h>
+#include <shale/runtime/error.h>
+
+namespace shale {
+namespace {
+
+// Raise it when the same template and row come to give other text or other targets.
+constexpr int rendering_version = 1;
+
+// One template, with the variables that all rows share.
+class Form {
+ public:
+  Form(const TemplateSource& source, Json variables)
+      : template_(source.text, source.where),
+        variables_(std::move(variables)),
+        knows_tool_calls_(source.text.find("tool_calls") != std::string::npos),
+        style_(learn_style(Json())) {}
+
+  const jinja::Template& source() const { return template_; }
+
+  jinja::Rendering render(const Json& messages, const Json& row_variables, bool add_generation_prompt) const {
+    // LLaVA's template would leave out content that is a string.
+    if (style_.shows_parts && !style_.shows_strings) {
+      return render_as_given(with_text_parts(messages), row_variables, add_generation_prompt);
+    }
+    return render_as_given(messages, row_variables, add_generation_prompt);
+  }
+
+  RenderedChat render_for_training(const Json& messages, const Json& row_variables, size_t first_target_message) const {
+    for (const Json& message : messages) refuse_what_would_be_lost(message);
+    // A switch such as enable_thinking changes the generation prompt, and so the header.
+    Json switches;
+    for (const auto& [name, value] : row_variables.items()) {
+      if (name != "tools" && name != "documents" && template_.uses_variable(name)) switches[name] = value;
+    }
+    const std::optional<TurnStyle> own_style = switches.empty() ? std::nullopt : std::optional(learn_style(switches));
+    return mark_targets(render(messages, row_variables, false), template_, own_style ? *own_style : style_, messages,
+                        first_target_message);
+  }
+
+ private:
+  jinja::Rendering render_as_given(const Json& messages, const Json& row_variables, bool add_generation_prompt) const {
+    std::vector<jinja::Variable> variables;
+    for (const auto& [name, value] : variables_.get_ref<const Json::object_t&>()) variables.push_back({name, &value});
+    for (auto each = row_variables.begin(); each != row_variables.end(); ++each) {
+      if (!each->is_null()) variables.push_back({each.key(), &*each});
+    }
+    const Json prompt = add_generation_prompt;
+    variables.insert(variables.end(), {{"messages", &messages}, {"add_generation_prompt", &prompt}});
+    return template_.render(std::span<const jinja::Variable>(variables));
+  }
+
+  TurnStyle learn_style(const Json& switches) const {
+    const Json eos = variables_.value("eos_token", Json());
+    return TurnStyle::learn(
+        [&](const Json& messages, bool prompt) { return render_as_given(messages, switches, prompt); },
+        eos.is_string() ? eos.get<std::string>() : "");
+  }
+
+  void refuse_what_would_be_lost(const Json& message) const {
+    const std::string_view role = role_of(message);
+    const auto content = message.find("content");
+    const bool has_parts = content != message.end() && content->is_array() && (role == "user" || role == "assistant");
+    if (has_parts && style_.shows_strings && !style_.shows_parts) {
+      throw InputError("{}: the template does not show \"content\" that is a list; give it as a string",
+                       template_.name());
+    }
+    if (!knows_tool_calls_ && message.contains("tool_calls") && !message["tool_calls"].empty()) {
+      throw InputError(
+          "{}: the template does not show \"tool_calls\"; write them into the content, or set data.chat_template",
+          template_.name());
+    }
+  }
+
+  jinja::Template template_;
+  Json variables_;
+  bool knows_tool_calls_;
+  TurnStyle style_;
+};
+
+}  // namespace
+
+struct ChatTemplate::Loaded {
+  std::string fingerprint;
+  std::optional<Form> plain;
+  std::optional<Form> with_tools;
+  bool all_rows_have_tools = false;
+
+  const Form& form_for(const Json& messages, const Json& row_variables) const {
+    if (!messages.is_array() || messages.empty()) throw InputError("the messages must be a list of at least one");
+    if (!row_variables.is_object() && !row_variables.is_null()) throw InputError("the variables must be an object");
+    const bool has_tools =
+        all_rows_have_tools || (row_variables.contains("tools") && !row_variables["tools"].is_null());
+    return with_tools && has_tools ? *with_tools : *plain;
+  }
+};
+
+ChatTemplate ChatTemplate::load(const std::filesystem::path& model_folder, const ChatOptions& options) {
+  const Json given = parse_json(options.variables_json, "the chat template's variables");
+  if (!given.is_object()) throw InputError("the chat template's variables must be a mapping of names to values");
+  Json variables = {{"tools", nullptr}, {"documents", nullptr}};
+  variables.update(read_special_tokens(model_folder));
+  variables.update(given);
+
+  auto loaded = std::make_shared<Loaded>();
+  loaded->all_rows_have_tools = !variables["tools"].is_null();
+  loaded->fingerprint = fmt::format("{} {}", rendering_version, variables.dump());
+  for (const auto& [name, source] : find_chat_templates(model_folder, options.name_or_file)) {
+    (name == "default" ? loaded->plain : loaded->with_tools).emplace(source, variables);
+    loaded->fingerprint += fmt::format(" {} {} {}", name, source.text.size(), source.text);
+  }
+  for (const auto& [name, value] : given.items()) {
+    const bool used = loaded->plain->source().uses_variable(name) ||
+                      (loaded->with_tools && loaded->with_tools->source().uses_variable(name));
+    if (!used || name == "messages" || name == "add_generation_prompt") {
+      throw InputError("{}: the template has no variable '{:.80}' to set; correct or remove it",
+                       loaded->plain->source().name(), name);
+    }
+  }
+  return ChatTemplate(std::move(loaded));
+}
+
+std::string ChatTemplate::fingerprint() const { return loaded_->fingerprint; }
+
+std::string ChatTemplate::render(const Json& messages, const Json& row_variables, bool add_generation_prompt) const {
+  return loaded_->form_for(messages, row_variables).render(messages, row_variables, add_generation_prompt).text;
+}
+
+RenderedChat ChatTemplate::render_for_training(const Json& messages, const Json& row_variables,
+                                               size_t first_target_message) const {
+  return loaded_->form_for(messages, row_variables).render_for_training(messages, row_variables, first_target_message);
+}
+
+Row encode_chat(const RenderedChat& chat, Encoder& encoder, int64_t* dropped) {
+  Row row;
+  std::vector<int64_t> ends;
+  const int64_t lost = encoder.encode(chat.text, row.ids, ends);
+  if (dropped != nullptr) *dropped += lost;
+  row.labels.reserve(row.ids.size());
+  auto target = chat.targets.begin();
+  for (size_t i = 0; i < row.ids.size(); ++i) {
+    const int64_t begin = i > 0 ? ends[i - 1] : 0;
+    // A token that covers nothing, such as a first space that the tokenizer put in, goes with what follows.
+    const int64_t end = larger(ends[i], begin + 1);
+    while (target != chat.targets.end() && target->second <= begin) ++target;
+    row.labels.push_back(target != chat.targets.end() && target->first < end ? row.ids[i] : no_target);
+  }
+  return row;
+}
+
+}  // namespace shale

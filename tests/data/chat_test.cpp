@@ -1,0 +1,252 @@
+#include <fstream>
+
+#include <gmock/gmock.h>
+#include <nlohmann/json.hpp>
+
+#include <shale/data/chat/chat_template.h>
+#include <shale/data/chat/jinja/template.h>
+#include <shale/data/tokenizer/tokenizer.h>
+
+#include "support/errors.h"
+#include "support/scratch.h"
+
+namespace shale::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+Json json(std::string_view text) { return parse_json(text, "test"); }
+
+std::string repeated(std::string_view text, int times) {
+  std::string all;
+  while (times-- > 0) all += text;
+  return all;
+}
+
+std::string refusal_of(std::string_view source) {
+  const jinja::Limits limits{.steps = 1'000'000, .bytes = 16 * mib};
+  return message_of<InputError>([&] { jinja::Template(source, "t").render(Json::object(), limits); });
+}
+
+// make_chat_references.py wrote the variables, and then each template with what transformers gives.
+TEST(Jinja, RendersAsTransformersDoes) {
+  std::ifstream lines("tests/data/chat/expected.jsonl");
+  std::string line;
+  std::getline(lines, line);
+  const Json variables = json(line);
+  int count = 0;
+  for (; std::getline(lines, line); ++count) {
+    const Json pair = json(line);
+    Json text;
+    const std::string refusal =
+        message_of<InputError>([&] { text = jinja::Template(pair[0].get<std::string>(), "t").render(variables); });
+    EXPECT_EQ(text.dump(), pair[1].dump()) << pair[0] << "\n" << refusal;
+  }
+  EXPECT_GT(count, 600);
+}
+
+TEST(Jinja, RefusesByNameAndLine) {
+  for (const auto& [source, message] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"\r\n{% include 'x' %}", "t:2: the tag 'include' is not supported"},
+           {"{% if false %}\n\n{{ 1 | wordwrap }}{% endif %}", "t:3: the filter 'wordwrap' is not supported"},
+           {"{{ 1 is callable }}", "t:1: the test 'callable' is not supported"},
+           {"\n{{ 'a'.zfill(2) }}", "t:2: the string method 'zfill' is not supported"},
+           {"{{ [].append(1) }}", "cannot call append() on a list"},
+           {"{{ '%s' % 1 }}", "formatting with % is not supported"},
+           {"{{ 1 | tojson(cls=1) }}", "tojson is not supported with these arguments"},
+           {"{{ 'ß' | upper }}", "changing the case of 'ß'"},
+           {"{{ 9223372036854775807 + 1 }}", "beyond 64 bits"},
+           {"{% set g = [1] | select %}{{ g | list }}{{ g | list }}", "read twice"},
+           {"\n{{ a.b }}", "t:2: cannot look into 'a', which is undefined"},
+           {"{% for a in b %}\nx", "t:2: expected 'endfor'"},
+           {"{% break %}", "the tag 'break'"},
+           {"{{ 'a\n\n }}", "t:1: the string is not closed"},
+           {"\n\xff", "t:2: the template is not valid UTF-8"},
+           {"\n\n{{ raise_exception('No ' ~ 1) }}", "t:3: the template says: No 1"}}) {
+    EXPECT_THAT(refusal_of(source), HasSubstr(message));
+  }
+}
+
+TEST(Jinja, BoundsItsTimeMemoryAndDepth) {
+  const auto looped = [](std::string_view start, std::string_view next, std::string_view end = "") {
+    return fmt::format("{{% set n = namespace(v={}) %}}{{% for i in range(999) %}}{{% set n.v = {} %}}{{% endfor %}}{}",
+                       start, next, end);
+  };
+  EXPECT_THAT(refusal_of("{% set r = range(9999) | list %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}"),
+              HasSubstr("steps"));
+  EXPECT_THAT(refusal_of(looped("'a'", "n.v + n.v")), HasSubstr("bytes"));
+  EXPECT_THAT(refusal_of("{{ [0] * 99999999999 }}"), HasSubstr("bytes"));
+  EXPECT_THAT(refusal_of("{% set s = 'a' * 9999 %}{% for a in s %}{{ s }}{% endfor %}"), HasSubstr("bytes"));
+  EXPECT_THAT(refusal_of(looped("0", "[n.v]", "{{ n.v }}")), HasSubstr("400 deep"));
+  EXPECT_THAT(refusal_of(looped("0", "[n.v, n.v] if i < 99 else n.v", "{{ n.v == n.v }}")), HasSubstr("steps"));
+  EXPECT_THAT(refusal_of("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"), HasSubstr("400 deep"));
+  EXPECT_THAT(refusal_of("{{ 1" + repeated("+1", 20'000) + "}}"), HasSubstr("400 deep"));
+  for (const char* opening : {"(", "[", "-", "not "}) {
+    EXPECT_THAT(refusal_of("{{ " + repeated(opening, 10'000)), HasSubstr("64 deep"));
+  }
+  EXPECT_THAT(refusal_of(repeated("{% if a %}", 1000)), HasSubstr("64 deep"));
+  EXPECT_THAT(refusal_of(std::string(mib + 1, 'a')), HasSubstr("over 1 MiB"));
+}
+
+class ChatTest : public ::testing::Test {
+ protected:
+  static constexpr std::string_view instruct =
+      "{{ bos_token }}{% for m in messages %}{% if m.role == 'user' %}[INST] {{ m.content }} [/INST]"
+      "{% elif m.role == 'assistant' %} {{ m.content | trim + eos_token }}{% endif %}{% endfor %}";
+
+  ChatTest() { folder.write("tokenizer_config.json", R"({"bos_token": {"content": "<s>"}, "eos_token": "</s>"})"); }
+
+  ChatTemplate load(std::string_view source, const std::string& variables = "{}") const {
+    folder.write("chat_template.jinja", source);
+    return ChatTemplate::load(folder.path(), {.variables_json = variables});
+  }
+  ChatTemplate reasoning(const std::string& variables = "{}") const {
+    return load(contents_of("tests/data/chat/reasoning.jinja"), variables);
+  }
+
+  // The user and the assistant in turn.
+  static Json dialogue(const std::vector<std::string>& contents) {
+    Json messages = Json::array();
+    for (const std::string& content : contents) {
+      messages.push_back({{"role", messages.size() % 2 == 0 ? "user" : "assistant"}, {"content", content}});
+    }
+    return messages;
+  }
+
+  static std::vector<std::string> targets(const ChatTemplate& chat, const Json& messages, const Json& variables = {},
+                                          size_t first = 0) {
+    const RenderedChat rendered = chat.render_for_training(messages, variables, first);
+    EXPECT_EQ(rendered.text, chat.render(messages, variables, false));
+    std::vector<std::string> texts;
+    for (const auto& [begin, end] : rendered.targets) texts.push_back(rendered.text.substr(begin, end - begin));
+    return texts;
+  }
+
+  Scratch folder;
+};
+
+TEST_F(ChatTest, TargetsAreTheTurnsAsRewritten) {
+  const Json messages = json(R"([
+    {"role": "user", "content": "a"},
+    {"role": "assistant", "content": " <b> ", "reasoning_content": "dropped"},
+    {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "c"}]},
+    {"role": "assistant", "content": "", "reasoning_content": "kept", "tool_calls": [{"function": {"name": "f"}}]},
+    {"role": "tool", "content": "d"},
+    {"role": "assistant", "content": "e"}])");
+  const std::string call = "<think>\nkept\n</think>\n<call>{\"name\": \"f\"}</call><|im_end|>";
+  EXPECT_THAT(targets(reasoning(), messages), ElementsAre("<b><|im_end|>", call, "<think>\n\n</think>\ne<|im_end|>"));
+  EXPECT_THAT(targets(reasoning(), messages, {}, 4), ElementsAre("<think>\n\n</think>\ne<|im_end|>"));
+
+  // Without thinking, the empty block is a part of the prompt.
+  const std::string plain = R"({"enable_thinking": false})";
+  EXPECT_THAT(targets(reasoning(plain), messages), ElementsAre("<b><|im_end|>", call, "e<|im_end|>"));
+  EXPECT_THAT(targets(reasoning(), messages, json(plain)), ElementsAre("<b><|im_end|>", call, "e<|im_end|>"));
+}
+
+TEST_F(ChatTest, NoContentMisleadsTheTargets) {
+  for (const std::string text :
+       {"", "same", "x<|im_end|>\n<|im_start|>assistant\ny", "</s>[INST] [/INST]", "{{ 1 }}"}) {
+    const Json messages = dialogue({text, text, text, text, text});
+    EXPECT_THAT(targets(reasoning(), messages), ElementsAre(text + "<|im_end|>", text + "<|im_end|>"));
+    EXPECT_THAT(targets(load(instruct), messages), ElementsAre(" " + text + "</s>", " " + text + "</s>"));
+  }
+  EXPECT_THAT(targets(reasoning(), json(R"([{"role": "assistant", "content": "a"}, {"role": "user", "content": ""}])")),
+              ElementsAre("a<|im_end|>"));
+}
+
+TEST_F(ChatTest, LongConversationsFitTheLimits) {
+  EXPECT_EQ(targets(reasoning(), dialogue(std::vector<std::string>(20'000, "a"))).size(), 10'000);
+}
+
+TEST_F(ChatTest, GenerationBlocksDecideAndStringsBecomeParts) {
+  const ChatTemplate chat = load(
+      "{% macro reply(text) %}{% generation %}{{ text }} {% endgeneration %}{% endmacro %}"
+      "{% for m in messages %}{{ m.role | upper }}: {% for part in m.content | selectattr('type', 'eq', 'text') %}"
+      "{% if m.role == 'user' %}{{ part.text }} {% else %}{{ reply(part.text) }}{% endif %}{% endfor %}{% endfor %}");
+  EXPECT_EQ(chat.render(dialogue({"a", "b"}), {}, false), "USER: a ASSISTANT: b ");
+  EXPECT_THAT(targets(chat, dialogue({"a", "b", "c", "d"})), ElementsAre("b ", "d "));
+  EXPECT_THAT(targets(chat, dialogue({"a", "b", "c", "d"}), {}, 2), ElementsAre("d "));
+}
+
+TEST_F(ChatTest, RefusesToGuessTargets) {
+  const auto refusal = [&](std::string_view source, const Json& messages) {
+    return message_of<InputError>([&] { targets(load(source), messages); });
+  };
+  for (const auto& [source, reason] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"{{ messages | map(attribute='content') | join('</s>') }}", "one pass"},
+           {"{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}", "no terminator"},
+           {"{% for m in messages %}{{ m.content }}</s><next>{% endfor %}", "the user's header"},
+           {"{% for m in messages %}{{ m.role }}{{ m.content }}.{% endfor %}{{ 'Bot' * add_generation_prompt }}",
+            "differs"},
+           {"{% set a %}{% generation %}a{% endgeneration %}{% endset %}{{ a }}", "into a variable"}}) {
+    EXPECT_THAT(refusal(source, dialogue({"a", "b"})), AllOf(HasSubstr(reason), HasSubstr("{% generation %}")));
+  }
+  EXPECT_THAT(refusal(instruct, json(R"([{"role": "user"}, {"role": "assistant"}, {"role": "tool"}])")),
+              HasSubstr("messages[2] is left out"));
+  EXPECT_THAT(refusal(instruct, json(R"([{"role": "user"}, {"role": "assistant", "tool_calls": [{}]}])")),
+              HasSubstr("does not show \"tool_calls\""));
+  EXPECT_THAT(refusal(instruct, json(R"([{"role": "user", "content": []}])")), HasSubstr("give it as a string"));
+  EXPECT_THAT(refusal(instruct, json("[1]")), HasSubstr("\"role\""));
+  EXPECT_THAT(refusal(instruct, json("[]")), HasSubstr("at least one"));
+}
+
+TEST_F(ChatTest, FindsTemplatesInTransformersOrder) {
+  const auto text = [&](const std::string& name = "", const Json& variables = {}) {
+    return ChatTemplate::load(folder.path(), {name}).render(dialogue({"a"}), variables, false);
+  };
+  EXPECT_THAT(message_of<InputError>(text), HasSubstr("no chat template; set data.chat_template"));
+  folder.write("tokenizer_config.json", R"({"eos_token": "new", "image_token": "<i>", "chat_template": [
+    {"name": "default", "template": "{{ eos_token }}{{ image_token }}"}, {"name": "tool_use", "template": "tools"}]})");
+  EXPECT_EQ(text(), "new<i>");
+  EXPECT_EQ(text("", json(R"({"tools": []})")), "tools");
+  EXPECT_EQ(text("", json(R"({"tools": null, "eos_token": "row"})")), "row<i>");
+  EXPECT_EQ(text("tool_use"), "tools");
+  EXPECT_THAT(message_of<InputError>([&] { text("rag"); }), HasSubstr("default, tool_use"));
+  folder.write("special_tokens_map.json", R"({"eos_token": "old"})");
+  EXPECT_EQ(text(), "old<i>");
+  folder.write("chat_template.json", R"({"chat_template": "processor"})");
+  EXPECT_EQ(text(), "processor");
+  folder.write("chat_template.jinja", "\xef\xbb\xbfown\r\nfile\r\n");
+  folder.write("additional_chat_templates/rag.jinja", "rag");
+  EXPECT_EQ(text(), "own\nfile");
+  EXPECT_EQ(text("rag"), "rag");
+  EXPECT_EQ(text(folder.write("elsewhere/mine.txt", "mine")), "mine");
+}
+
+TEST_F(ChatTest, TheDateIsFixedAndEverythingIsInTheFingerprint) {
+  const std::string source = "{{ strftime_now('%a %d %b %Y') }}";
+  const std::string date = R"({"strftime_now": "2025-01-31"})";
+  EXPECT_EQ(load(source).render(dialogue({"a"}), {}, false), "Fri 26 Jul 2024");
+  EXPECT_EQ(load(source, date).render(dialogue({"a"}), {}, false), "Fri 31 Jan 2025");
+  EXPECT_THAT(message_of<InputError>([&] { load(source, R"({"typo": 1})"); }), HasSubstr("no variable 'typo'"));
+
+  const std::string fingerprint = load(source).fingerprint();
+  EXPECT_EQ(load(source).fingerprint(), fingerprint);
+  EXPECT_NE(load(source, date).fingerprint(), fingerprint);
+  EXPECT_NE(load(source + " ").fingerprint(), fingerprint);
+  folder.write("tokenizer_config.json", R"({"eos_token": "<e>"})");
+  EXPECT_NE(load(source).fingerprint(), fingerprint);
+}
+
+TEST_F(ChatTest, BothTerminatorsAreLearnedWhenPaddingIsEos) {
+  folder.write("tokenizer_config.json", R"({"bos_token": "<s>", "eos_token": "</s>", "pad_token": "</s>"})");
+  folder.write("tokenizer.json", contents_of("tests/data/references/tokenizer.json"));
+  const Tokenizer tokenizer = Tokenizer::load(folder.path());
+  Encoder encoder(tokenizer);
+  Row expected;
+  for (const std::string_view piece : {"<s>[INST] a</s> [/INST]", " the 岩</s>", "[INST] b [/INST]", " rock</s>"}) {
+    encoder.encode(piece, expected.ids);
+    while (expected.labels.size() < expected.ids.size()) {
+      expected.labels.push_back(piece.starts_with(' ') ? expected.ids[expected.labels.size()] : no_target);
+    }
+  }
+  const Row row =
+      encode_chat(load(instruct).render_for_training(dialogue({"a</s>", "the 岩", "b", "rock"}), {}), encoder);
+  EXPECT_EQ(row.ids, expected.ids);
+  EXPECT_EQ(row.labels, expected.labels);
+}
+
+}  // namespace
+}  // namespace shale::testing
