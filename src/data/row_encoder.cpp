@@ -154,7 +154,8 @@ Row RowEncoder::encode_text(std::string_view text, bool starts, bool ends) {
   }
   std::vector<int32_t> ids;
   if (starts) ids = tokenizer.prefix;
-  result_.dropped_bytes += text_encoder().encode(text, ids);
+  result_.dropped_bytes +=
+      text_encoder().encode(text, ids, starts ? TextPlace::starts_text : TextPlace::continues_text);
   if (ends) {
     ids.insert(ids.end(), tokenizer.suffix.begin(), tokenizer.suffix.end());
     if (ids.empty() || ids.back() != *tokenizer.end_of_text) ids.push_back(*tokenizer.end_of_text);

@@ -27,7 +27,7 @@ bool same_tokens_when_cut(std::string_view window, size_t at, Encoder& encoder) 
   std::vector<int32_t> parts;
   encoder.encode(window, whole);
   encoder.encode(window.substr(0, at), parts);
-  encoder.encode(window.substr(at), parts);
+  encoder.encode(window.substr(at), parts, TextPlace::continues_text);
   return whole == parts;
 }
 

@@ -61,7 +61,7 @@ const AddedToken* AddedTokens::longest_prefix(std::string_view text) const {
   return longest;
 }
 
-void AddedTokens::split(std::string_view text, const std::function<void(int32_t)>& take_token,
+void AddedTokens::split(std::string_view text, const std::function<void(int32_t, size_t)>& take_token,
                         const TakePiece& take_piece) const {
   size_t taken = 0;
   for (size_t at = tokens_.empty() ? text.size() : 0; at < text.size();) {
@@ -78,8 +78,8 @@ void AddedTokens::split(std::string_view text, const std::function<void(int32_t)
     std::string_view before = text.substr(taken, std::max(start, taken) - taken);
     if (token->strip_left) before = without_trailing_spaces(before);
     if (!before.empty()) take_piece(before);
-    take_token(token->id);
     taken = token->strip_right ? skip_spaces(text, std::max(at, taken)) : at;
+    take_token(token->id, taken);
   }
   if (taken < text.size()) take_piece(text.substr(taken));
 }

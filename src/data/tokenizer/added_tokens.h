@@ -29,8 +29,9 @@ class AddedTokens {
 
   explicit AddedTokens(std::vector<AddedToken> tokens = {});
 
-  // Goes through `text`, handing over the tokens and the pieces between them.
-  void split(std::string_view text, const std::function<void(int32_t)>& take_token, const TakePiece& take_piece) const;
+  // Goes through `text`, handing over each token with the offset of its end, and the pieces between them.
+  void split(std::string_view text, const std::function<void(int32_t, size_t)>& take_token,
+             const TakePiece& take_piece) const;
 
  private:
   const AddedToken* longest_prefix(std::string_view text) const;

@@ -8,13 +8,15 @@
 namespace shale {
 namespace {
 
-bool is_one_character(std::string_view token) { return !token.empty() && first_character(token).size == token.size(); }
+constexpr size_t junction_count = size_t{1} << 20U;
+
+size_t junction(int32_t left, int32_t right) { return scramble(pair_key(left, right)) % junction_count; }
 
 }  // namespace
 
 // A token of a word, in a linked list from which merging takes tokens out.
 struct Bpe::Symbol {
-  int32_t id;
+  WordToken token;
   int32_t previous;
   int32_t next;
   // The merge that joins it with the next one, if any.
@@ -24,9 +26,13 @@ struct Bpe::Symbol {
 Bpe::Bpe(const Vocabulary& vocabulary, std::span<const Pair> merges, BpeOptions options)
     : options_(options),
       characters_(std::ranges::count_if(vocabulary, [](const auto& entry) { return is_one_character(entry.first); })),
-      merges_(merges.size()) {
+      merges_(merges.size()),
+      junctions_(junction_count) {
   for (const auto& [token, id] : vocabulary) {
     if (is_one_character(token)) characters_.set(first_character(token).code, id);
+  }
+  for (size_t byte = 0; options.byte_fallback && byte < bytes_.size(); ++byte) {
+    bytes_[byte] = vocabulary.find(fmt::format("<0x{:02X}>", byte));
   }
   for (int32_t rank = 0; rank < std::ssize(merges); ++rank) {
     const auto id_of = [&](std::string_view token) {
@@ -35,41 +41,71 @@ Bpe::Bpe(const Vocabulary& vocabulary, std::span<const Pair> merges, BpeOptions 
       return *id;
     };
     const auto [left, right] = merges[rank];
+    if (left.empty() || right.empty()) throw InputError("merge {} has an empty token", rank + 1);
+    junctions_[junction(last_character(left).code, first_character(right).code)] = true;
     const uint64_t pair = pair_key(id_of(left), id_of(right));
     merges_.set(pair, {.rank = rank, .result = id_of(std::string(left).append(right))});
   }
   if (options.ignore_merges) whole_words_ = vocabulary;
 }
 
-int64_t Bpe::operator()(std::string_view word, std::vector<int32_t>& ids) const {
+int64_t Bpe::operator()(std::string_view word, std::vector<WordToken>& tokens) const {
   if (const std::optional<int32_t> whole = whole_words_.find(word)) {
-    ids.push_back(*whole);
+    tokens.push_back({*whole, static_cast<int32_t>(word.size())});
     return 0;
   }
   std::array<std::byte, 8 * kib> stack;
   std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
   std::pmr::vector<Symbol> symbols(&memory);
   symbols.reserve(word.size());
+  const int64_t dropped = spell(word, symbols);
+  apply_merges(symbols);
+  for (size_t at = 0; at < symbols.size(); at = symbols[at].next) tokens.push_back(symbols[at].token);
+  return dropped;
+}
+
+void Bpe::split_between_merges(std::string_view text, const TakePiece& take) const {
+  size_t word = 0;
+  int32_t last = 0;
+  for_each_character(text, [&](int32_t code, size_t start, size_t /*end*/) {
+    // Other characters become tokens that are not spelled as they are.
+    if (start > 0 && !junctions_[junction(last, code)] && characters_.find(last) && characters_.find(code)) {
+      take(text.substr(word, start - word));
+      word = start;
+    }
+    last = code;
+  });
+  take(text.substr(word));
+}
+
+// Makes the symbols that merging starts from, and returns how many characters were dropped.
+int64_t Bpe::spell(std::string_view word, std::pmr::vector<Symbol>& symbols) const {
+  const auto add = [&](int32_t id, size_t end) {
+    const auto at = static_cast<int32_t>(symbols.size());
+    symbols.push_back({{id, static_cast<int32_t>(end)}, at - 1, at + 1});
+  };
+  // As in the `tokenizers` library, an unknown token waits for the next character that is not spelled in bytes.
+  bool unknown_waits = false;
+  const auto add_unknown = [&](size_t end) {
+    if (std::exchange(unknown_waits, false)) add(*options_.unknown, end);
+  };
+  const auto token_of = [&](char byte) { return bytes_[static_cast<uint8_t>(byte)]; };
 
   int64_t dropped = 0;
-  bool after_unknown = false;
-  while (!word.empty()) {
-    const Character character = first_character(word);
-    word.remove_prefix(character.size);
-    const int32_t* id = characters_.find(character.code);
-    const auto at = static_cast<int32_t>(symbols.size());
-    if (id != nullptr) {
-      symbols.push_back({*id, at - 1, at + 1});
-    } else if (!options_.unknown) {
+  for_each_character(word, [&](int32_t code, size_t start, size_t end) {
+    if (const int32_t* id = characters_.find(code)) {
+      add_unknown(start);
+      add(*id, end);
+    } else if (std::ranges::all_of(word.substr(start, end - start), &std::optional<int32_t>::has_value, token_of)) {
+      for (size_t at = start; at < end; ++at) add(*token_of(word[at]), at + 1);
+    } else if (options_.unknown) {
+      if (!options_.fuse_unknown) add_unknown(start);
+      unknown_waits = true;
+    } else {
       ++dropped;
-    } else if (!options_.fuse_unknown || !after_unknown) {
-      symbols.push_back({*options_.unknown, at - 1, at + 1});
     }
-    after_unknown = id == nullptr;
-  }
-
-  apply_merges(symbols);
-  for (size_t at = 0; at < symbols.size(); at = symbols[at].next) ids.push_back(symbols[at].id);
+  });
+  add_unknown(word.size());
   return dropped;
 }
 
@@ -81,7 +117,8 @@ void Bpe::apply_merges(std::pmr::vector<Symbol>& symbols) const {
   heap.reserve(symbols.size());
   const auto offer = [&](int32_t at) {
     Symbol& symbol = symbols[at];
-    const Merge* merge = symbol.next == end ? nullptr : merges_.find(pair_key(symbol.id, symbols[symbol.next].id));
+    const Merge* merge =
+        symbol.next == end ? nullptr : merges_.find(pair_key(symbol.token.id, symbols[symbol.next].token.id));
     symbol.merge = merge == nullptr ? none : *merge;
     if (merge == nullptr) return;
     heap.push_back(pair_key(merge->rank, at));
@@ -99,7 +136,7 @@ void Bpe::apply_merges(std::pmr::vector<Symbol>& symbols) const {
 
     Symbol& right = symbols[left.next];
     right.merge = none;
-    left.id = left.merge.result;
+    left.token = {left.merge.result, right.token.end};
     left.next = right.next;
     if (left.next != end) symbols[left.next].previous = at;
     offer(at);

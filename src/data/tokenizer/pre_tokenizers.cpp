@@ -1,6 +1,9 @@
+#include <algorithm>
 #include <array>
+#include <cctype>
 
 #include <shale/data/tokenizer/pre_tokenizers.h>
+#include <shale/data/tokenizer/unicode.h>
 
 namespace shale {
 namespace {
@@ -53,7 +56,7 @@ constexpr std::array<uint32_t, 256> byte_characters = [] {
 
 }  // namespace
 
-PreTokenizer split_on(Regex pattern, SplitBehavior behavior, bool invert) {
+Splitter split_on(Regex pattern, SplitBehavior behavior, bool invert) {
   return [pattern = std::move(pattern), behavior, invert](std::string_view text, const TakePiece& take) {
     Joiner joiner(text, behavior, take);
     pattern.find_all(text, [&joiner, invert](size_t start, size_t end) {
@@ -65,18 +68,38 @@ PreTokenizer split_on(Regex pattern, SplitBehavior behavior, bool invert) {
   };
 }
 
-PreTokenizer split_digits(bool individually) {
+Splitter split_digits(bool individually) {
   return split_on(Regex(individually ? R"(\p{N})" : R"(\p{N}+)"), SplitBehavior::isolated);
 }
 
-PreTokenizer add_prefix_space() {
-  return [](std::string_view text, const TakePiece& take) {
-    if (text.starts_with(' ')) return take(text);
-    take(' ' + std::string(text));
+void split_as_bert(std::string_view text, const TakePiece& take) {
+  size_t word = 0;
+  for_each_character(text, [&](int32_t code, size_t start, size_t end) {
+    if (within(code, 'a', 'z')) return;
+    const bool sign = code < 0x80 ? std::ispunct(code) != 0 : is_bert_punctuation(code);
+    if (!sign && !is_space(code)) return;
+    if (word < start) take(text.substr(word, start - word));
+    if (sign) take(text.substr(start, end - start));
+    word = end;
+  });
+  if (word < text.size()) take(text.substr(word));
+}
+
+Rewriter mark_spaces(std::string sign, PrependScheme scheme) {
+  return [sign = std::move(sign), scheme](Rewrite& text) {
+    const std::string_view original = text.original();
+    const bool wanted = (scheme != PrependScheme::never && text.place() == TextPlace::starts_text) ||
+                        (scheme == PrependScheme::always && text.place() == TextPlace::inside);
+    if (wanted && !original.starts_with(' ') && !original.starts_with(sign)) text.insert(0, sign);
+    for (size_t at = original.find(' '); at != std::string_view::npos; at = original.find(' ', at + 1)) {
+      text.replace(at, at + 1, sign);
+    }
   };
 }
 
-PreTokenizer split_as_gpt2() {
+Rewriter add_prefix_space() { return mark_spaces(" ", PrependScheme::always); }
+
+Splitter split_as_gpt2() {
   return split_on(Regex(R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)"),
                   SplitBehavior::isolated);
 }
@@ -88,6 +111,17 @@ void spell_bytes(std::string_view bytes, std::string& spelling) {
     if (code >= 0x80) spelling += static_cast<char>(0xc0U | code >> 6U);
     spelling += static_cast<char>(code >= 0x80 ? 0x80U | (code & 0x3fU) : code);
   }
+}
+
+std::optional<std::string> unspell_bytes(std::string_view spelling) {
+  std::string bytes;
+  bool spelled = true;
+  for_each_character(spelling, [&](int32_t code, size_t /*start*/, size_t /*end*/) {
+    const auto* found = std::ranges::find(byte_characters, static_cast<uint32_t>(code));
+    spelled = spelled && found != byte_characters.end();
+    bytes += static_cast<char>(found - byte_characters.begin());
+  });
+  return spelled ? std::optional(bytes) : std::nullopt;
 }
 
 }  // namespace shale

@@ -40,6 +40,9 @@ std::string translate_escape(std::string_view escape, bool in_class) {
   constexpr std::string_view spaces = R"(\t-\r\x{85}\p{Z})";
   if (escape == "\\s") return in_class ? std::string(spaces) : fmt::format("[{}]", spaces);
   if (escape == "\\S" && !in_class) return fmt::format("[^{}]", spaces);
+  // Han ideographs and hieroglyphs: nine in ten of the letters that Unicode 14, and so Debian 12's PCRE2, lacks.
+  constexpr std::string_view letters = R"(\p{L}\x{13460}-\x{143fa}\x{2ebf0}-\x{2ee5d}\x{31350}-\x{323af})";
+  if (escape == "\\p{L}") return in_class ? std::string(letters) : fmt::format("[{}]", letters);
   if (escape.starts_with("\\u")) return fmt::format("\\x{{{}}}", escape.substr(2));
 
   const char letter = escape.size() > 1 ? escape[1] : '\\';
@@ -84,12 +87,9 @@ struct Regex::Code {
     if (!program) throw InputError("a pattern does not compile: {}", pcre2_message(status));
     // Where this fails, PCRE2 interprets the pattern.
     pcre2_jit_compile(program.get(), PCRE2_JIT_COMPLETE);
-    // Giving back a long run of spaces, one at a time, counts against the limit.
-    pcre2_set_match_limit(limits.get(), 1U << 30U);
   }
 
   Owned<pcre2_code> program{nullptr, pcre2_code_free};
-  Owned<pcre2_match_context> limits{pcre2_match_context_create(nullptr), pcre2_match_context_free};
 };
 
 Regex::Regex(std::string_view pattern)
@@ -98,12 +98,17 @@ Regex::Regex(std::string_view pattern)
 Regex Regex::literal(std::string_view text) { return Regex(std::make_shared<const Code>(text, PCRE2_LITERAL)); }
 
 void Regex::find_all(std::string_view text, const std::function<void(size_t, size_t)>& found) const {
-  const Owned<pcre2_match_data> match(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  // `found` may run another pattern, so nothing in these is trusted across a call of it.
+  thread_local const Owned<pcre2_match_data> match(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  thread_local const Owned<pcre2_match_context> limits(pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  // Stops a pattern that backtracks without end, but lets one give back a long run of spaces, one at a time.
+  const auto max_steps = static_cast<uint32_t>(std::min<size_t>(10'000 + 16 * text.size(), size_t{1} << 30U));
   const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
   size_t last_end = std::string_view::npos;
   for (size_t at = 0; at < text.size();) {
+    pcre2_set_match_limit(limits.get(), max_steps);
     const int status = pcre2_match(code_->program.get(), units_of(text), text.size(), at, PCRE2_NO_UTF_CHECK,
-                                   match.get(), code_->limits.get());
+                                   match.get(), limits.get());
     if (status == PCRE2_ERROR_NOMATCH) return;
     if (status < 0) throw InputError("the tokenizer's pattern cannot split this text: {}", pcre2_message(status));
     if (bounds[1] == last_end) {

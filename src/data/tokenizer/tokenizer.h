@@ -2,31 +2,33 @@
 
 #include <array>
 #include <filesystem>
-#include <functional>
+#include <future>
 #include <optional>
+#include <span>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include <shale/data/tokenizer/added_tokens.h>
+#include <shale/data/tokenizer/decoder.h>
 #include <shale/data/tokenizer/pre_tokenizers.h>
+#include <shale/data/tokenizer/word_model.h>
 
 namespace shale {
 
-using Normalizer = std::function<std::string(std::string_view)>;
-// Appends the tokens of one word, and returns how many of its characters it had to drop for want of a token.
-using WordModel = std::function<int64_t(std::string_view, std::vector<int32_t>&)>;
-
-// The stages of a tokenizer.json, in the order that text goes through them. An Encoder runs them.
+// A tokenizer.json, in the order that text goes through it. An Encoder runs it.
 struct Tokenizer {
+  using Step = std::variant<AddedTokens, Rewriter, Splitter>;
+
   // From a model's folder. A component that is not known is an InputError that names it.
   static Tokenizer load(const std::filesystem::path& folder);
 
-  std::string normalize(std::string_view text) const;
+  // Valid UTF-8, with the special tokens. Ids that name no token, such as those that pad an embedding, give no text.
+  // The first call reads the decoder from the file, so that training never holds its tables.
+  std::string decode(std::span<const int32_t> ids) const { return decoder.get()(ids); }
 
-  AddedTokens raw_tokens;
-  std::vector<Normalizer> normalizers;
-  AddedTokens normalized_tokens;
-  std::vector<PreTokenizer> pre_tokenizers;
+  // They turn text into added tokens and words.
+  std::vector<Step> steps;
   // Whether the model takes words through spell_bytes.
   bool byte_level = false;
   WordModel model;
@@ -35,6 +37,8 @@ struct Tokenizer {
   std::vector<int32_t> prefix;
   std::vector<int32_t> suffix;
   std::optional<int32_t> end_of_text;
+
+  std::shared_future<Decoder> decoder;
 };
 
 // Turns text into tokens, and remembers the words that it has seen. Each thread needs its own.
@@ -46,8 +50,12 @@ class Encoder {
   const Tokenizer& tokenizer() const { return *tokenizer_; }
 
   // Appends the tokens of valid UTF-8, without the prefix and suffix. Returns how many characters (bytes, at the byte
-  // level) the model dropped.
-  int64_t encode(std::string_view text, std::vector<int32_t>& ids);
+  // level) the model dropped. The later parts of a text that was cut are given as TextPlace::continues_text.
+  int64_t encode(std::string_view text, std::vector<int32_t>& ids, TextPlace place = TextPlace::starts_text);
+
+  // Also appends to `ends`, for each token, the byte offset in `text` at which it ends. Ends never fall. A token of
+  // bytes may end inside a character, and one that the tokenizer put in, such as a first space, covers nothing.
+  int64_t encode(std::string_view text, std::vector<int32_t>& ids, std::vector<int64_t>& ends);
 
  private:
   // Fills one cache line.
@@ -55,19 +63,27 @@ class Encoder {
     uint8_t size = 0;
     uint8_t count = 0;
     std::array<char, 26> bytes{};
-    std::array<int32_t, 9> ids{};
+    // A bit for each offset at which a token ends.
+    uint32_t ends = 0;
+    std::array<int32_t, 8> ids{};
   };
 
-  void pre_tokenize(std::string_view piece, size_t stage);
+  int64_t run(std::string_view text, TextPlace place, std::vector<int32_t>& ids, std::vector<int64_t>* ends);
+  // These append ends that count from the start of `piece`, or of `word`.
+  void run_steps(std::string_view piece, TextPlace place, size_t first_step);
   void encode_word(std::string_view word);
-  void run_model(std::string_view word);
+  void add(int32_t id, size_t end);
+  // Fills `word_tokens_`, and returns how much was dropped.
+  int64_t run_model(std::string_view word);
 
   const Tokenizer* tokenizer_;
   // Each word has one place, where it replaces any other.
   std::vector<KnownWord> known_words_;
   std::string spelling_;
+  std::vector<WordToken> word_tokens_;
   // The results of the call that is under way.
   std::vector<int32_t>* ids_ = nullptr;
+  std::vector<int64_t>* ends_ = nullptr;
   int64_t dropped_ = 0;
 };
 

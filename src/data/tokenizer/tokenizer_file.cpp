@@ -1,63 +1,54 @@
 // Reads a Tokenizer from a model's folder. A new kind of component is one more row in its stage's table.
-#include <limits>
-#include <map>
-
-#include <nlohmann/json.hpp>
-
 #include <shale/data/tokenizer/bpe.h>
+#include <shale/data/tokenizer/file_fields.h>
+#include <shale/data/tokenizer/normalizers.h>
 #include <shale/data/tokenizer/tokenizer.h>
-#include <shale/data/tokenizer/unicode.h>
-#include <shale/io/json.h>
-#include <shale/runtime/error.h>
+#include <shale/data/tokenizer/word_piece.h>
 
 namespace shale {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Each pre-tokenizer nests a call.
-constexpr size_t max_pre_tokenizers = 64;
-
-// Null if the key is absent.
-const Json& member(const Json& object, const char* key) {
-  static const Json null;
-  const auto found = object.find(key);
-  return found == object.end() ? null : *found;
-}
-
-const std::string& text_of(const Json& value) { return value.get_ref<const std::string&>(); }
-
-int32_t id_of(const Json& value) {
-  if (value.is_number_unsigned() && value.get<uint64_t>() <= std::numeric_limits<int32_t>::max()) return value;
-  throw InputError("{:.80} is not a token id", value.dump());
-}
-
-template <class Value>
-const Value& choose(const std::map<std::string, Value>& table, const std::string& name) {
-  if (const auto found = table.find(name); found != table.end()) return found->second;
-  std::string known;
-  for (const auto& row : table) known += (known.empty() ? "" : ", ") + row.first;
-  throw InputError("{:.80} is not supported (only {})", name, known);
-}
+using namespace tokenizer_file;
 
 using Components = std::map<std::string, void (*)(const Json&, Tokenizer&)>;
 
-// `list` is the key under which a Sequence holds its members.
-void add_components(const Json& component, const char* list, const Components& table, Tokenizer& tokenizer) {
-  if (component.is_null()) return;
-  const std::string& type = text_of(component.at("type"));
-  if (type != "Sequence") return choose(table, type)(component, tokenizer);
-  for (const Json& step : component.at(list)) add_components(step, list, table, tokenizer);
+void append(Tokenizer::Step step, Tokenizer& tokenizer) {
+  if (tokenizer.byte_level) throw InputError("a step after ByteLevel is not supported");
+  tokenizer.steps.push_back(std::move(step));
+}
+
+void add_bert_normalizer(const Json& bert, Tokenizer& tokenizer) {
+  const bool lower = bert.at("lowercase");
+  const Json& accents = member(bert, "strip_accents");
+  if (bert.at("clean_text").get<bool>()) append(clean_text, tokenizer);
+  if (bert.at("handle_chinese_chars").get<bool>()) append(space_out_chinese, tokenizer);
+  if (accents.is_null() ? lower : accents.get<bool>()) append(strip_accents, tokenizer);
+  if (lower) append(lowercase, tokenizer);
+}
+
+void add_prepend(const Json& step, Tokenizer& tokenizer) { append(prepend(text_of(step.at("prepend"))), tokenizer); }
+
+void add_replace(const Json& step, Tokenizer& tokenizer) {
+  append(replace_matches(pattern_of(step), text_of(step.at("content"))), tokenizer);
 }
 
 const Components known_normalizers{
-    {"NFC", [](const Json&, Tokenizer& tokenizer) { tokenizer.normalizers.emplace_back(to_nfc); }},
+    {"BertNormalizer", add_bert_normalizer},
+    {"NFC", [](const Json&, Tokenizer& tokenizer) { append(compose, tokenizer); }},
+    {"Prepend", add_prepend},
+    {"Replace", add_replace},
 };
 
-void append(PreTokenizer step, Tokenizer& tokenizer) {
-  if (tokenizer.byte_level) throw InputError("a step after ByteLevel is not supported");
-  if (tokenizer.pre_tokenizers.size() == max_pre_tokenizers) throw InputError("over {} steps", max_pre_tokenizers);
-  tokenizer.pre_tokenizers.push_back(std::move(step));
+std::string normalize(const std::vector<Tokenizer::Step>& normalizers, std::string_view text) {
+  std::string normal(text);
+  for (const Tokenizer::Step& normalizer : normalizers) {
+    if (normal.empty()) break;
+    Rewrite rewrite(normal, TextPlace::starts_text);
+    std::get<Rewriter>(normalizer)(rewrite);
+    normal = std::string(rewrite.finish());
+  }
+  return normal;
 }
 
 void add_split(const Json& split, Tokenizer& tokenizer) {
@@ -67,10 +58,7 @@ void add_split(const Json& split, Tokenizer& tokenizer) {
       {"MergedWithPrevious", SplitBehavior::merged_with_previous},
       {"MergedWithNext", SplitBehavior::merged_with_next},
       {"Contiguous", SplitBehavior::contiguous}};
-  const Json& pattern = split.at("pattern");
-  const Regex regex =
-      pattern.contains("String") ? Regex::literal(text_of(pattern.at("String"))) : Regex(text_of(pattern.at("Regex")));
-  append(split_on(regex, choose(behaviors, text_of(split.at("behavior"))), split.at("invert")), tokenizer);
+  append(split_on(pattern_of(split), choose(behaviors, text_of(split.at("behavior"))), split.at("invert")), tokenizer);
 }
 
 void add_digits(const Json& digits, Tokenizer& tokenizer) {
@@ -83,10 +71,35 @@ void add_byte_level(const Json& byte_level, Tokenizer& tokenizer) {
   if (std::exchange(tokenizer.byte_level, true)) throw InputError("ByteLevel twice is not supported");
 }
 
-const Components known_pre_tokenizers{{"ByteLevel", add_byte_level}, {"Digits", add_digits}, {"Split", add_split}};
+void add_metaspace(const Json& metaspace, Tokenizer& tokenizer) {
+  static const std::map<std::string, PrependScheme> schemes{
+      {"always", PrependScheme::always}, {"first", PrependScheme::first}, {"never", PrependScheme::never}};
+  const std::string& sign = character_of(metaspace.at("replacement"));
+  append(mark_spaces(sign, choose(schemes, prepend_scheme_of(metaspace))), tokenizer);
+  if (metaspace.value("split", true))
+    append(split_on(Regex::literal(sign), SplitBehavior::merged_with_next), tokenizer);
+}
+
+const Components known_pre_tokenizers{
+    {"BertPreTokenizer", [](const Json&, Tokenizer& tokenizer) { append(split_as_bert, tokenizer); }},
+    {"ByteLevel", add_byte_level},
+    {"Digits", add_digits},
+    {"Metaspace", add_metaspace},
+    {"Split", add_split},
+};
+
+void refuse_second_template(const Tokenizer& tokenizer) {
+  if (!tokenizer.prefix.empty() || !tokenizer.suffix.empty()) throw InputError("two templates are not supported");
+}
+
+void add_bert_processing(const Json& processor, Tokenizer& tokenizer) {
+  refuse_second_template(tokenizer);
+  tokenizer.prefix = {id_of(processor.at("cls").at(1))};
+  tokenizer.suffix = {id_of(processor.at("sep").at(1))};
+}
 
 void add_template(const Json& processor, Tokenizer& tokenizer) {
-  if (!tokenizer.prefix.empty() || !tokenizer.suffix.empty()) throw InputError("two templates are not supported");
+  refuse_second_template(tokenizer);
   int texts = 0;
   for (const Json& piece : processor.at("single")) {
     if (piece.contains("Sequence")) {
@@ -101,15 +114,10 @@ void add_template(const Json& processor, Tokenizer& tokenizer) {
 }
 
 const Components known_post_processors{
+    {"BertProcessing", add_bert_processing},
     {"ByteLevel", [](const Json&, Tokenizer&) { /* It changes only offsets. */ }},
     {"TemplateProcessing", add_template},
 };
-
-Vocabulary read_vocabulary(const Json& model) {
-  Vocabulary vocabulary;
-  for (const auto& [token, id] : model.at("vocab").get_ref<const Json::object_t&>()) vocabulary.set(token, id_of(id));
-  return vocabulary;
-}
 
 Bpe::Pair read_merge(const Json& merge) {
   if (merge.is_array() && merge.size() == 2) return {text_of(merge[0]), text_of(merge[1])};
@@ -119,24 +127,37 @@ Bpe::Pair read_merge(const Json& merge) {
   return {both.substr(0, space), both.substr(space + 1)};
 }
 
-WordModel read_bpe(const Json& model, Vocabulary& vocabulary) {
-  for (const char* key : {"dropout", "byte_fallback", "continuing_subword_prefix", "end_of_word_suffix"}) {
+void add_bpe(const Json& model, Tokenizer& tokenizer, const Vocabulary& vocabulary) {
+  for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const Json& value = member(model, key);
     const bool off = value.is_null() || value == false || value == 0 || (value.is_string() && text_of(value).empty());
     if (!off) throw InputError("{} is not supported", key);
   }
-  vocabulary = read_vocabulary(model);
-  BpeOptions options{.fuse_unknown = member(model, "fuse_unk") == true,
+  BpeOptions options{.byte_fallback = member(model, "byte_fallback") == true,
+                     .fuse_unknown = member(model, "fuse_unk") == true,
                      .ignore_merges = member(model, "ignore_merges") == true};
   if (const Json& unknown = member(model, "unk_token"); !unknown.is_null()) {
     options.unknown = vocabulary.find(text_of(unknown));
   }
   std::vector<Bpe::Pair> merges;
   for (const Json& merge : model.at("merges")) merges.push_back(read_merge(merge));
-  return Bpe(vocabulary, merges, options);
+  const auto bpe = std::make_shared<const Bpe>(vocabulary, merges, options);
+  tokenizer.model = std::bind_front(&Bpe::operator(), bpe);
+  if (!tokenizer.byte_level && !options.ignore_merges) {
+    append(Splitter(std::bind_front(&Bpe::split_between_merges, bpe)), tokenizer);
+  }
 }
 
-const std::map<std::string, WordModel (*)(const Json&, Vocabulary&)> known_models{{"BPE", read_bpe}};
+void add_word_piece(const Json& model, Tokenizer& tokenizer, const Vocabulary& vocabulary) {
+  const std::string& name = text_of(model.at("unk_token"));
+  const std::optional<int32_t> unknown = vocabulary.find(name);
+  if (!unknown) throw InputError("the vocabulary lacks its unk_token \"{:.80}\"", name);
+  tokenizer.model = word_piece(vocabulary, text_of(model.at("continuing_subword_prefix")), *unknown,
+                               number_of(model.at("max_input_chars_per_word"), "count"));
+}
+
+const std::map<std::string, void (*)(const Json&, Tokenizer&, const Vocabulary&)> known_models{
+    {"BPE", add_bpe}, {"WordPiece", add_word_piece}};
 
 // The oldest files do not name their model.
 std::string type_of_model(const Json& model) {
@@ -144,42 +165,24 @@ std::string type_of_model(const Json& model) {
   return model.at("vocab").is_array() ? "Unigram" : "WordPiece";
 }
 
-void add_tokens(const Json& entries, Vocabulary& vocabulary, Tokenizer& tokenizer) {
+// Some are looked for before the normalizers, which are the first steps, and the others after them.
+void add_tokens(const Json& entries, Vocabulary& vocabulary, const std::vector<Tokenizer::Step>& normalizers,
+                Tokenizer& tokenizer) {
   std::vector<AddedToken> raw;
   std::vector<AddedToken> normalized;
-  // The `tokenizers` library numbers new tokens itself, whatever ids the file gives them.
-  auto next_id = static_cast<int64_t>(vocabulary.size());
-  for (const Json& entry : entries) {
+  read_added_tokens(entries, vocabulary, [&](const Json& entry, int32_t id) {
     const std::string& content = text_of(entry.at("content"));
-    if (content.empty()) continue;
-    const int32_t id = vocabulary.find(content).value_or(next_id);
-    next_id = larger(next_id, int64_t{id} + 1);
-    vocabulary.set(content, id_of(static_cast<uint64_t>(id)));
-    const bool normalize = entry.at("normalized");
-    (normalize ? normalized : raw)
-        .push_back({.content = normalize ? tokenizer.normalize(content) : content,
-                    .id = id,
-                    .single_word = entry.at("single_word"),
-                    .strip_left = entry.at("lstrip"),
-                    .strip_right = entry.at("rstrip")});
-  }
-  tokenizer.raw_tokens = AddedTokens(std::move(raw));
-  tokenizer.normalized_tokens = AddedTokens(std::move(normalized));
-}
-
-// Hands `read` one member of a file, and says in any fault where it lies.
-void read_member(const fs::path& file, const Json& root, const char* key,
-                 const std::function<void(const Json&)>& read) {
-  try {
-    read(member(root, key));
-  } catch (const InputError& error) {
-    throw InputError("{}: {}: {}; tokenize the text with another tool, and give rows of input_ids", file.native(), key,
-                     error.what());
-  } catch (const Json::exception& error) {
-    const std::string_view reason = error.what();
-    throw InputError("{}: {} is malformed: {}; save or download the file again", file.native(), key,
-                     reason.substr(reason.find("] ") + 2));
-  }
+    const bool late = entry.at("normalized");
+    AddedToken token{.id = id,
+                     .single_word = entry.at("single_word"),
+                     .strip_left = entry.at("lstrip"),
+                     .strip_right = entry.at("rstrip")};
+    token.content = late ? normalize(normalizers, content) : content;
+    (late ? normalized : raw).push_back(std::move(token));
+  });
+  auto& steps = tokenizer.steps;
+  if (!normalized.empty()) steps.emplace(steps.begin() + std::ssize(normalizers), AddedTokens(std::move(normalized)));
+  if (!raw.empty()) steps.emplace(steps.begin(), AddedTokens(std::move(raw)));
 }
 
 std::optional<int32_t> read_end_of_text(const fs::path& folder, const Vocabulary& vocabulary) {
@@ -212,16 +215,25 @@ Tokenizer Tokenizer::load(const fs::path& folder) {
   Tokenizer tokenizer;
   Vocabulary vocabulary;
   const auto read_stage = [&](const char* key, const char* list, const Components& table) {
-    read_member(file, root, key, [&](const Json& stage) { add_components(stage, list, table, tokenizer); });
+    read_member(file, root, key, [&](const Json& stage) {
+      for (const Json* step : components_of(stage, list)) choose(table, text_of(step->at("type")))(*step, tokenizer);
+    });
   };
   read_stage("normalizer", "normalizers", known_normalizers);
+  const std::vector<Tokenizer::Step> normalizers = tokenizer.steps;
   read_stage("pre_tokenizer", "pretokenizers", known_pre_tokenizers);
   read_stage("post_processor", "processors", known_post_processors);
   read_member(file, root, "model", [&](const Json& model) {
-    tokenizer.model = choose(known_models, type_of_model(model))(model, vocabulary);
+    const auto add_model = choose(known_models, type_of_model(model));
+    vocabulary = read_vocabulary(model);
+    add_model(model, tokenizer, vocabulary);
   });
-  read_member(file, root, "added_tokens", [&](const Json& entries) { add_tokens(entries, vocabulary, tokenizer); });
+  read_member(file, root, "added_tokens",
+              [&](const Json& entries) { add_tokens(entries, vocabulary, normalizers, tokenizer); });
   tokenizer.end_of_text = read_end_of_text(folder, vocabulary);
+  tokenizer.decoder = std::async(std::launch::deferred, [file, normalizers] {
+    return Decoder(file, [&](std::string_view token) { return normalize(normalizers, token); });
+  });
   return tokenizer;
 }
 

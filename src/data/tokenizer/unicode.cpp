@@ -17,18 +17,10 @@ utf8proc_ssize_t decode(std::string_view text, int32_t& code) {
   return utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
 }
 
-constexpr bool is_ascii(char byte) { return static_cast<uint8_t>(byte) < 0x80; }
-
-size_t skip_ascii(std::string_view text, size_t at) {
-  for (uint64_t eight = 0; at + sizeof(eight) <= text.size(); at += sizeof(eight)) {
-    std::memcpy(&eight, text.data() + at, sizeof(eight));
-    if ((eight & 0x8080808080808080ULL) != 0) break;
-  }
-  while (at < text.size() && is_ascii(text[at])) ++at;
-  return at;
+void append(int32_t code, std::string& text) {
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  text.append(reinterpret_cast<const char*>(bytes.data()), utf8proc_encode_char(code, bytes.data()));
 }
-
-constexpr bool within(int32_t value, int32_t first, int32_t last) { return first <= value && value <= last; }
 
 // The first letter of the general category: L, M, N, P, S, Z or C.
 char major_category(int32_t code) { return utf8proc_category_string(code)[0]; }
@@ -43,32 +35,13 @@ void put_in_order(std::span<int32_t> marks) {
   for (const auto& group : by_class) next = std::ranges::copy(group.second, next).out;
 }
 
-// utf8proc_NFC would do, but it takes quadratic time to order a long run of combining marks.
-class Composer {
- public:
-  void add(int32_t code) {
-    std::array<int32_t, 8> parts{};  // No canonical decomposition is longer than 4.
-    const auto count = utf8proc_decompose_char(code, parts.data(), parts.size(), options, nullptr);
-    codes_.insert(codes_.end(), parts.begin(), parts.begin() + count);
-  }
+constexpr auto canonical = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE);
 
-  void flush_to(std::string& text) {
-    for (auto marks = codes_.begin(); marks != codes_.end();) {
-      const auto starter = std::find_if(marks, codes_.end(), [](int32_t code) { return combining_class(code) == 0; });
-      if (starter - marks > 1) put_in_order({marks, starter});
-      marks = starter == codes_.end() ? starter : starter + 1;
-    }
-    codes_.push_back(0);  // Room for the terminator that utf8proc writes.
-    const auto size = utf8proc_reencode(codes_.data(), std::ssize(codes_) - 1, options);
-    text.append(reinterpret_cast<const char*>(codes_.data()), size);
-    codes_.clear();
-  }
-
- private:
-  static constexpr auto options = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE);
-
-  std::vector<int32_t> codes_;
-};
+bool joins_previous(int32_t code) {
+  // Hangul's vowels and final consonants. U+11A7 joins nothing, though utf8proc would swallow it.
+  const bool jamo = within(code, 0x1161, 0x1175) || within(code, 0x11a8, 0x11c2);
+  return code >= 0x300 && (jamo || major_category(code) == 'M');
+}
 
 }  // namespace
 
@@ -85,6 +58,20 @@ Character last_character(std::string_view text) {
   return first_character(text.substr(start));
 }
 
+int64_t count_characters(std::string_view text) {
+  return std::ssize(text) - std::ranges::count_if(text, is_continuation);
+}
+bool is_one_character(std::string_view text) { return !text.empty() && first_character(text).size == text.size(); }
+
+size_t skip_ascii(std::string_view text, size_t at) {
+  for (uint64_t eight = 0; at + sizeof(eight) <= text.size(); at += sizeof(eight)) {
+    std::memcpy(&eight, text.data() + at, sizeof(eight));
+    if ((eight & 0x8080808080808080ULL) != 0) break;
+  }
+  while (at < text.size() && is_ascii(text[at])) ++at;
+  return at;
+}
+
 size_t find_invalid_utf8(std::string_view text) {
   for (size_t at = skip_ascii(text, 0); at < text.size(); at = skip_ascii(text, at)) {
     int32_t code = 0;
@@ -95,7 +82,24 @@ size_t find_invalid_utf8(std::string_view text) {
   return std::string_view::npos;
 }
 
-bool is_space(int32_t code) { return within(code, '\t', '\r') || code == 0x85 || major_category(code) == 'Z'; }
+std::string mend_utf8(std::string_view bytes) {
+  std::string text;
+  for (size_t at = find_invalid_utf8(bytes); at != std::string_view::npos; at = find_invalid_utf8(bytes)) {
+    text.append(bytes.substr(0, at)).append(replacement_character);
+    // The fault takes in all bytes that could still have become a character.
+    size_t size = std::min<size_t>(3, bytes.size() - at);
+    int32_t code = 0;
+    while (size > 1 && decode(std::string(bytes.substr(at, size)) + "\x80\x80", code) < 0) --size;
+    bytes.remove_prefix(at + size);
+  }
+  return text.append(bytes);
+}
+
+bool is_space(int32_t code) {
+  if (code < 0x80) return code == ' ' || within(code, '\t', '\r');
+  return code == 0x85 || major_category(code) == 'Z';
+}
+
 bool is_letter_or_number(int32_t code) { return major_category(code) == 'L' || major_category(code) == 'N'; }
 bool is_punctuation(int32_t code) { return major_category(code) == 'P'; }
 
@@ -108,26 +112,54 @@ bool is_word_character(int32_t code) {
          joiner || enclosed_letter;
 }
 
-std::string to_nfc(std::string_view text) {
-  // This vowel combines with nothing, but utf8proc takes it for an empty final consonant and swallows it.
-  constexpr int32_t hangul_o_yae = 0x11a7;
-  std::string result;
-  result.reserve(text.size());
-  Composer composer;
-  for (size_t at = 0; at < text.size();) {
-    // ASCII stays as it is, except that the last of a run may take an accent.
-    const size_t plain_end = std::max(skip_ascii(text, at), at + 1) - 1;
-    result += text.substr(at, plain_end - at);
-    at = plain_end;
-    do {
-      const Character character = first_character(text.substr(at));
-      if (character.code == hangul_o_yae) composer.flush_to(result);
-      composer.add(character.code);
-      at += character.size;
-    } while (at < text.size() && !is_ascii(text[at]));
-    composer.flush_to(result);
+bool is_control(int32_t code) {
+  const utf8proc_category_t category = utf8proc_category(code);
+  return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF || category == UTF8PROC_CATEGORY_CO;
+}
+
+bool is_bert_punctuation(int32_t code) { return is_punctuation(code); }
+
+std::optional<std::string> lowercase_of(int32_t code) {
+  // The only letter that becomes two characters.
+  if (code == 0x130) return "i\u0307";
+  const int32_t lower = utf8proc_tolower(code);
+  if (lower == code) return std::nullopt;
+  std::string text;
+  append(lower, text);
+  return text;
+}
+
+size_t Cluster::read(std::string_view text) {
+  codes_.clear();
+  size_t size = 0;
+  while (size < text.size()) {
+    const Character character = first_character(text.substr(size));
+    if (size > 0 && !joins_previous(character.code)) break;
+    std::array<int32_t, 8> parts{};  // No canonical decomposition is longer than 4.
+    const auto count = utf8proc_decompose_char(character.code, parts.data(), parts.size(), canonical, nullptr);
+    std::copy_n(parts.begin(), count, std::back_inserter(codes_));
+    size += character.size;
   }
-  return result;
+  for (auto marks = codes_.begin(); codes_.end() - marks > 1;) {
+    const auto starter = std::find_if(marks, codes_.end(), [](int32_t code) { return combining_class(code) == 0; });
+    if (starter - marks > 1) put_in_order({marks, starter});
+    marks = starter == codes_.end() ? starter : starter + 1;
+  }
+  return size;
+}
+
+void Cluster::compose() {
+  if (codes_.size() > 1) codes_.resize(utf8proc_normalize_utf32(codes_.data(), std::ssize(codes_), canonical));
+}
+
+void Cluster::remove_accents() {
+  std::erase_if(codes_, [](int32_t code) { return utf8proc_category(code) == UTF8PROC_CATEGORY_MN; });
+}
+
+std::string_view Cluster::text() {
+  text_.clear();
+  for (const int32_t code : codes_) append(code, text_);
+  return text_;
 }
 
 }  // namespace shale
