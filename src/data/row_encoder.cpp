@@ -9,14 +9,20 @@
 namespace shale {
 namespace {
 
-// Calls `take` with each line that is not blank, and its number.
+// Calls `take` with each line, or each item of an array, that is not blank; and with the number of its first line.
 template <class Take>
-void for_each_line(const Chunk& chunk, Take take) {
-  std::string_view rest = chunk.text;
-  for (int64_t number = chunk.place.first_line; !rest.empty(); ++number) {
-    const std::string_view line = rest.substr(0, rest.find('\n'));
-    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
-    if (line.find_first_not_of(" \t") != std::string_view::npos) take(line, number);
+void for_each_piece(const Chunk& chunk, Take take) {
+  const bool items = chunk.place.kind == Chunk::Kind::json_items;
+  const std::string_view text = chunk.text;
+  int64_t line = chunk.place.first_line;
+  for (size_t end = 0; end < text.size();) {
+    const size_t start = text.find_first_not_of(std::string_view(" \t\n\0", 4), end);
+    if (start == std::string_view::npos) return;
+    line += std::ranges::count(text.substr(end, start - end), '\n');
+    const std::string_view piece = text.substr(start, text.find(items ? Chunk::item_end : '\n', start) - start);
+    take(piece, line);
+    if (items) line += std::ranges::count(piece, '\n');
+    end = start + piece.size();
   }
 }
 
@@ -30,25 +36,12 @@ Row on_line(const Chunk& chunk, int64_t number, Work work) {
   }
 }
 
-// Tables write null for a field that a row lacks.
-const Json* find_field(const Json& object, const char* key) {
-  const auto found = object.find(key);
-  return found == object.end() || found->is_null() ? nullptr : &*found;
-}
-
-// Fields that change what a row means, and so may not be passed over as other columns are.
-void refuse_unsupported(const Json& object) {
-  if (const Json* images = find_field(object, "images"); images != nullptr && !images->empty()) {
-    throw InputError("rows with \"images\" are not supported; remove the field to train on the text alone");
-  }
-  const Json* mask = find_field(object, "attention_mask");
-  if (mask != nullptr &&
-      !std::all_of(mask->begin(), mask->end(), [](const Json& on) { return on == 1 || on == true; })) {
-    throw InputError("attention_mask marks padding; save the rows without padding, which is never needed");
-  }
-}
-
 }  // namespace
+
+RowEncoder::RowEncoder(const DatasetOptions& options)
+    : options_(&options),
+      tokenizer_(std::async(std::launch::deferred, Tokenizer::load, options.model_folder)),
+      chat_template_(std::async(std::launch::deferred, ChatTemplate::load, options.model_folder, options.chat)) {}
 
 Encoder& RowEncoder::text_encoder() {
   if (!encoder_) encoder_.emplace(tokenizer_.get());
@@ -66,12 +59,10 @@ EncodedChunk RowEncoder::encode(const Chunk& chunk) {
 }
 
 void RowEncoder::encode_json_rows(const Chunk& chunk) {
-  for_each_line(chunk, [&](std::string_view line, int64_t number) {
-    const std::string_view start = line.substr(line.find_first_not_of(" \t"));
-    if (start.starts_with('[') || start == "{") {
+  for_each_piece(chunk, [&](std::string_view line, int64_t number) {
+    if (line == "{") {
       throw InputError(
-          "{}:{}: each line must be one whole JSON object; `jq -c '.[]'` converts an array of rows, and "
-          "`jq -c .` indented ones",
+          "{}:{}: give one whole JSON object a line, or one array of them; `jq -c .` converts indented rows",
           chunk.file, number);
     }
     const Json object = parse_json(line, chunk.file, number);
@@ -87,7 +78,7 @@ void RowEncoder::encode_document(const Chunk& chunk) {
         on_line(chunk, place.first_line, [&] { return encode_text(chunk.text, place.starts_file, place.ends_file); }));
   } catch (const InputError&) {
     // Tokens do not know their lines, so look for one that fails by itself.
-    for_each_line(chunk, [&](std::string_view line, int64_t number) {
+    for_each_piece(chunk, [&](std::string_view line, int64_t number) {
       on_line(chunk, number, [&] { return encode_text(line, false, false); });
     });
     throw;
@@ -95,27 +86,41 @@ void RowEncoder::encode_document(const Chunk& chunk) {
 }
 
 Row RowEncoder::encode_json_row(const Json& object) {
-  if (!object.is_object()) throw InputError("a row must be a JSON object, not {:.40}", object.dump());
-  refuse_unsupported(object);
-  if (find_field(object, "input_ids") != nullptr) return encode_ids(object);
-  for (const char* key : {"messages", "completion"}) {
-    if (find_field(object, key) == nullptr) continue;
-    throw InputError(R"(rows with "{}" are not supported; render them as "text", or as "input_ids" and "labels")", key);
+  const RowFields fields(object, columns());
+  const Layout layout = fields.layout();
+  if (layout == Layout::ids) return encode_ids(fields);
+  if (layout == Layout::text) return encode_text(fields.get_text("text"));
+  if (layout == Layout::completion && fields.get("prompt").is_string() && fields.get("completion").is_string()) {
+    return encode_completion(fields.get_text("prompt"), fields.get_text("completion"));
   }
-  if (const Json* text = find_field(object, "text")) {
-    if (!text->is_string()) throw InputError("text must be a string, not {:.40}", text->dump());
-    return encode_text(text->get_ref<const std::string&>());
-  }
-  std::string fields;
-  for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
-    fields += fmt::format("{}\"{}\"{}", fields.empty() ? "" : ", ", key, value.is_null() ? " (null)" : "");
-  }
-  throw InputError(R"(a row needs "text" or "input_ids"; this one has {:.200})", fields.empty() ? "no field" : fields);
+  return encode_conversation(fields, layout);
 }
 
-Row RowEncoder::encode_ids(const Json& object) const {
-  Row row{.ids = read_tokens(object.at("input_ids"), "input_ids")};
-  const Json* labels = find_field(object, "labels");
+Row RowEncoder::encode_conversation(const RowFields& fields, Layout layout) {
+  Json messages;
+  const size_t prompt_turns = fields.read_conversation(layout, messages);
+  if (messages.empty()) return {};
+  const RenderedChat chat =
+      chat_template_.get().render_for_training(messages, fields.template_variables(), prompt_turns);
+  return checked(encode_chat(chat, text_encoder(), &result_.dropped_bytes));
+}
+
+// As one text, so that a token may span the two.
+Row RowEncoder::encode_completion(const std::string& prompt, const std::string& completion) {
+  RenderedChat text{.text = prompt + completion};
+  if (!completion.empty()) text.targets.emplace_back(prompt.size(), text.text.size());
+  Row row = encode_chat(text, text_encoder(), &result_.dropped_bytes);
+  const std::vector<int32_t>& prefix = text_encoder().tokenizer().prefix;
+  row.ids.insert(row.ids.begin(), prefix.begin(), prefix.end());
+  row.labels.insert(row.labels.begin(), prefix.size(), no_target);
+  end_text(row.ids);
+  row.labels.insert(row.labels.end(), row.ids.begin() + std::ssize(row.labels), row.ids.end());
+  return checked(std::move(row));
+}
+
+Row RowEncoder::encode_ids(const RowFields& fields) const {
+  Row row{.ids = read_tokens(fields.get("input_ids"), "input_ids")};
+  const Json* labels = fields.find("labels");
   if (labels == nullptr) return row;
   row.labels = read_tokens(*labels, "labels");
   if (row.labels.size() != row.ids.size()) {
@@ -127,7 +132,7 @@ Row RowEncoder::encode_ids(const Json& object) const {
 }
 
 std::vector<int32_t> RowEncoder::read_tokens(const Json& list, std::string_view key) const {
-  if (!list.is_array()) throw InputError("{} must be a list of token ids, not {:.40}", key, list.dump());
+  if (!list.is_array()) throw InputError("{} must be a list of token ids, not {}", key, brief(list));
   const bool labels = key == "labels";
   std::vector<int32_t> tokens;
   tokens.reserve(list.size());
@@ -135,12 +140,12 @@ std::vector<int32_t> RowEncoder::read_tokens(const Json& list, std::string_view 
     // Tables often write whole numbers as 7.0.
     const double number = token.is_number() ? token.get<double>() : NAN;
     if (number != std::floor(number)) {
-      throw InputError("{}[{}] is {:.40}; give a flat list of whole numbers", key, tokens.size(), token.dump());
+      throw InputError("{}[{}] is {}; give a flat list of whole numbers", key, tokens.size(), brief(token));
     }
-    const bool known = number >= 0 && number < static_cast<double>(vocab_size_);
+    const bool known = number >= 0 && number < static_cast<double>(options_->vocab_size);
     if (!known && !(labels && number == no_target)) {
-      throw InputError("{}[{}] is {:.40}, but the model's token ids run from 0 to {}; use the model's own tokenizer{}",
-                       key, tokens.size(), token.dump(), vocab_size_ - 1, labels ? ", and -100 for no target" : "");
+      throw InputError("{}[{}] is {}, but the model's token ids run from 0 to {}; use the model's own tokenizer{}", key,
+                       tokens.size(), brief(token), options_->vocab_size - 1, labels ? ", and -100 for no target" : "");
     }
     tokens.push_back(static_cast<int32_t>(number));
   }
@@ -148,26 +153,32 @@ std::vector<int32_t> RowEncoder::read_tokens(const Json& list, std::string_view 
 }
 
 Row RowEncoder::encode_text(std::string_view text, bool starts, bool ends) {
+  std::vector<int32_t> ids;
+  if (starts) ids = text_encoder().tokenizer().prefix;
+  result_.dropped_bytes +=
+      text_encoder().encode(text, ids, starts ? TextPlace::starts_text : TextPlace::continues_text);
+  if (ends) end_text(ids);
+  return checked({.ids = std::move(ids)});
+}
+
+void RowEncoder::end_text(std::vector<int32_t>& ids) {
   const Tokenizer& tokenizer = text_encoder().tokenizer();
   if (!tokenizer.end_of_text) {
     throw InputError("the model names no token to end a text with; set eos_token in its tokenizer_config.json");
   }
-  std::vector<int32_t> ids;
-  if (starts) ids = tokenizer.prefix;
-  result_.dropped_bytes +=
-      text_encoder().encode(text, ids, starts ? TextPlace::starts_text : TextPlace::continues_text);
-  if (ends) {
-    ids.insert(ids.end(), tokenizer.suffix.begin(), tokenizer.suffix.end());
-    if (ids.empty() || ids.back() != *tokenizer.end_of_text) ids.push_back(*tokenizer.end_of_text);
-  }
-  for (const int32_t id : ids) {
-    if (id < vocab_size_) continue;
+  ids.insert(ids.end(), tokenizer.suffix.begin(), tokenizer.suffix.end());
+  if (ids.empty() || ids.back() != *tokenizer.end_of_text) ids.push_back(*tokenizer.end_of_text);
+}
+
+Row RowEncoder::checked(Row row) const {
+  for (const int32_t id : row.ids) {
+    if (id < options_->vocab_size) continue;
     throw InputError(
         "the tokenizer gives token {}, but the model's token ids run from 0 to {}; use the model's own "
         "tokenizer.json",
-        id, vocab_size_ - 1);
+        id, options_->vocab_size - 1);
   }
-  return {.ids = std::move(ids)};
+  return row;
 }
 
 }  // namespace shale

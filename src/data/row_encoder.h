@@ -4,10 +4,10 @@
 #include <optional>
 #include <vector>
 
+#include <shale/data/dataset.h>
 #include <shale/data/formats/chunk.h>
-#include <shale/data/row.h>
+#include <shale/data/layouts.h>
 #include <shale/data/tokenizer/tokenizer.h>
-#include <shale/io/json.h>
 
 namespace shale {
 
@@ -21,14 +21,15 @@ struct EncodedChunk {
 // Checks rows and turns them into tokens. Each thread needs its own.
 class RowEncoder {
  public:
-  // The tokenizer is asked for only when there is text.
-  RowEncoder(std::shared_future<Tokenizer> tokenizer, int64_t vocab_size)
-      : tokenizer_(std::move(tokenizer)), vocab_size_(vocab_size) {}
+  // The tokenizer is loaded when the first text comes, and the template with the first conversation. Copies share them.
+  // The options must outlive all.
+  explicit RowEncoder(const DatasetOptions& options);
 
   // A fault is an InputError that names the file and the line.
   EncodedChunk encode(const Chunk& chunk);
 
   Encoder& text_encoder();
+  const Columns& columns() const { return options_->columns; }
 
  private:
   void encode_json_rows(const Chunk& chunk);
@@ -36,13 +37,19 @@ class RowEncoder {
 
   // The layouts of a JSON row. Their faults do not yet say where the row is.
   Row encode_json_row(const Json& object);
-  Row encode_ids(const Json& object) const;
+  Row encode_ids(const RowFields& fields) const;
+  Row encode_conversation(const RowFields& fields, Layout layout);
+  Row encode_completion(const std::string& prompt, const std::string& completion);
   Row encode_text(std::string_view text, bool starts = true, bool ends = true);
 
   std::vector<int32_t> read_tokens(const Json& list, std::string_view key) const;
+  // Appends what closes a text.
+  void end_text(std::vector<int32_t>& ids);
+  Row checked(Row row) const;
 
+  const DatasetOptions* options_;
   std::shared_future<Tokenizer> tokenizer_;
-  int64_t vocab_size_;
+  std::shared_future<ChatTemplate> chat_template_;
   std::optional<Encoder> encoder_;
   EncodedChunk result_;
 };

@@ -192,10 +192,8 @@ void join_round(std::span<RowEncoder> encoders, const World& world, DeferredFail
 
 void tokenize_files(const std::optional<StoreInputs>& inputs, std::span<const fs::path> stores,
                     const DatasetOptions& options, const World& world) {
-  // Loaded by the first thread that meets text, if any does.
-  const auto tokenizer = std::async(std::launch::deferred, Tokenizer::load, options.model_folder).share();
   const int threads = options.threads > 0 ? options.threads : omp_get_max_threads();
-  std::vector<RowEncoder> encoders(std::min(threads, max_threads), {tokenizer, options.vocab_size});
+  std::vector<RowEncoder> encoders(std::min(threads, max_threads), RowEncoder(options));
   std::optional<Dealer> dealer;
   world.together([&] {
     if (inputs) dealer.emplace(*inputs, stores, options, encoders.front());

@@ -1,6 +1,6 @@
 #include <limits>
 
-#include <shale/data/row_fields.h>
+#include <shale/data/layouts.h>
 #include <shale/launcher/keys.h>
 
 namespace shale {

@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include <shale/engine/doctor.h>
+#include <shale/engine/show_data.h>
 #include <shale/engine/trainer.h>
 #include <shale/launcher/config_yaml.h>
 #include <shale/runtime/world.h>
@@ -20,13 +21,12 @@ void print_error(const std::string& message) {
 }
 
 // Rank 0 alone reads the file, so that all ranks run the same config, and it is the one saved with the results.
-void train_from(const std::string& file, const std::vector<std::string>& overrides, const World& world) {
+std::string share_config(const std::string& file, const std::vector<std::string>& overrides, const World& world) {
   std::string yaml;
   world.together([&] {
     if (world.rank() == 0) yaml = to_yaml(read_config(file, overrides));
   });
-  yaml = world.broadcast(yaml);
-  train(parse_config(yaml, file), yaml, world);
+  return world.broadcast(yaml);
 }
 
 // Starts the ranks, runs a command on them, and reports its failure.
@@ -51,9 +51,22 @@ int launch(int argc, char** argv) {
 
   std::string file;
   std::vector<std::string> overrides;
-  CLI::App* train_command = app.add_subcommand("train", "Train a model, and export it as a Hugging Face folder");
-  train_command->add_option("CONFIG", file, "A YAML file")->required();
-  train_command->add_option("OVERRIDES", overrides, "Settings that replace the file's, each as section.key=value");
+  const auto add_config_command = [&](const char* name, const char* description) {
+    CLI::App* command = app.add_subcommand(name, description);
+    command->add_option("CONFIG", file, "A YAML file")->required();
+    command->add_option("OVERRIDES", overrides, "Settings that replace the file's, each as section.key=value");
+    return command;
+  };
+  add_config_command("train", "Train a model, and export it as a Hugging Face folder");
+
+  ShowDataOptions showing;
+  CLI::App* data_command = add_config_command("data", "Show rows as the model will see them, with the targets marked");
+  CLI::Option* output = data_command->add_option("--output", showing.output, "Write all rows to this file, as JSONL");
+  data_command->add_flag("--overwrite", showing.overwrite, "Replace that file if it exists")->needs(output);
+  data_command->add_option("--rows", showing.rows, "How many rows to show (3)")
+      ->check(CLI::NonNegativeNumber)
+      ->excludes(output);
+  data_command->add_flag("--eval", showing.eval, "Take the rows that are evaluated, not those that are trained on");
 
   const std::map<std::string, DeviceChoice> devices{
       {"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}};
@@ -70,7 +83,12 @@ int launch(int argc, char** argv) {
     return run([&](const World&) { throw SharedFailure(fmt::format("{}; see shale --help", mistake.what()), true); });
   }
   if (doctor_command->parsed()) return run([&](const World& world) { doctor(devices.at(device), world); });
-  return run([&](const World& world) { train_from(file, overrides, world); });
+  return run([&](const World& world) {
+    const std::string yaml = share_config(file, overrides, world);
+    const Config config = parse_config(yaml, file);
+    if (data_command->parsed()) return show_data(config, showing, world);
+    train(config, yaml, world);
+  });
 }
 
 }  // namespace

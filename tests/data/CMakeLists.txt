@@ -1,5 +1,6 @@
 shale_test(tokenizer SOURCES tokenizer_test.cpp LIBRARIES shale_data)
-shale_test(data SOURCES batches_test.cpp dataset_test.cpp LIBRARIES shale_data RANKS 1 2 3)
+shale_test(data SOURCES batches_test.cpp dataset_test.cpp rows_test.cpp LIBRARIES shale_data PkgConfig::compression
+           RANKS 1 2 3)
 
 add_executable(tokenize_bench EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/tokenize.cpp)
 set_target_properties(tokenize_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -36,6 +36,20 @@ class DataFolder {
   }
   Dataset open() const { return Dataset::open(options, world()); }
 
+  std::string refusal() const {
+    try {
+      open();
+    } catch (const SharedFailure& failure) {
+      return failure.bad_input() ? failure.what() : "(not reported as bad input)";
+    }
+    return "(accepted)";
+  }
+
+  std::string refusal_of(std::string_view name, std::string_view bytes) {
+    options.files = {write(name, bytes)};
+    return refusal();
+  }
+
  private:
   Scratch own_;
 

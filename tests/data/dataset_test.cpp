@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 
 #include <shale/data/formats/text_reader.h>
+#include <shale/io/file.h>
 
 #include "data/data_folder.h"
 #include "support/errors.h"
@@ -45,20 +46,6 @@ std::string many_rows() {
 
 class DatasetTest : public ::testing::Test, protected DataFolder {
  protected:
-  std::string refusal() const {
-    try {
-      open();
-    } catch (const SharedFailure& failure) {
-      return failure.bad_input() ? failure.what() : "(not reported as bad input)";
-    }
-    return "(accepted)";
-  }
-
-  std::string refusal_of(std::string_view name, std::string_view bytes) {
-    options.files = {write(name, bytes)};
-    return refusal();
-  }
-
   std::vector<fs::path> cached(std::string_view extension) const {
     world().barrier();
     std::vector<fs::path> files;
@@ -170,13 +157,12 @@ TEST_F(DatasetTest, NamesTheLineOfAFault) {
       {R"({"input_ids": [1, 0], "attention_mask": [1, 0]})", "attention_mask marks padding"},
       {R"({"text": 5})", "text must be a string"},
       {R"({"text": "a", "images": ["a.png"]})", R"(rows with "images")"},
-      {R"({"Text": "a", "text": null})", R"(a row needs "text" or "input_ids"; this one has "Text", "text" (null))"},
-      {R"({"messages": []})", R"(rows with "messages" are not supported)"},
-      {R"({"prompt": "a", "completion": "b"})", R"(rows with "completion" are not supported)"},
+      {R"({"Text": "a", "text": null})",
+       R"(a row needs "text", "messages", "prompt" and "completion", "instruction" and "output", or "input_ids"; this one has "Text", "text" (null))"},
       {R"({"text": "a)", "not valid JSON"},
       {R"({"text": "\ud800"})", "not valid JSON"},
       {R"("text")", "a row must be a JSON object"},
-      {R"([{"text": "a"}])", "each line must be one whole JSON object"},
+      {"{", "give one whole JSON object a line"},
       {"{\"text\": \"caf\xe9\"}", "byte 0xe9 is not UTF-8"},
       {"{\0\"\0"s, "byte 0x00 is not UTF-8"},
   };

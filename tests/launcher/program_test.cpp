@@ -220,6 +220,27 @@ TEST(Program, CommandLineMistakesAreReportedOnce) {
   EXPECT_THAT(refusal_of({"doctor", "--device", "abacus"}), HasSubstr("abacus"));
 }
 
+TEST(Program, DataShowsAndWritesRows) {
+  const Scratch scratch;
+  const auto rows = scratch.write("rows.jsonl", R"({"prompt": "a\u001b[2J\u009b", "completion": "é"}
+{"text": "bc"})");
+  const Words data{"data", "configs/quickstart.yaml", "data.train=" + rows.string()};
+  EXPECT_THAT(run_shale({}, data).output,
+              AllOf(HasSubstr(R"(a\x1b[2J\x9b⟦é<|endoftext|>⟧)"), HasSubstr("b⟦c<|endoftext|>⟧"),
+                    HasSubstr("least 3, median 3"), HasSubstr("38.5% of the tokens")));
+
+  const auto output = scratch.write("out.jsonl", "mine");
+  const Words writing = data + Words{"data.pack=true", "data.seq_len=11", "--output", output};
+  EXPECT_THAT(run_shale({}, writing), ::testing::FieldsAre(2, HasSubstr("already exists")));
+  EXPECT_EQ(contents_of(output), "mine");
+  run_to_success(mpirun(2), writing + Words{"--overwrite"});
+  EXPECT_EQ(contents_of(output), R"({"input_ids": [97, 27, 91, 50, 74, 194, 155, 195, 169, 256, 98], )"
+                                 R"("labels": [-100, -100, -100, -100, -100, -100, -100, 195, 169, 256, -100], )"
+                                 R"("seq_lengths": [10, 1], "next_label": 99}
+{"input_ids": [99, 256], "labels": [99, 256]}
+)");
+}
+
 TEST(Program, HelpAndVersionNeedNoMpi) {
   const Words broken_mpi{"OMPI_MCA_pml=absent"};
   EXPECT_THAT(run_shale(broken_mpi, {"--version"}), ::testing::FieldsAre(0, StartsWith("shale ")));

@@ -13,12 +13,16 @@ namespace shale {
 // end in '\n'.
 struct Chunk {
   enum class Kind : int32_t {
-    json_rows,  // One JSON object a line.
-    document,   // A part of one text.
+    json_lines,  // One JSON object a line.
+    json_items,  // JSON objects, each followed by `item_end`.
+    document,    // A part of one text.
   };
 
+  // No text holds it.
+  static constexpr char item_end = '\0';
+
   struct Place {
-    Kind kind = Kind::json_rows;
+    Kind kind = Kind::json_lines;
     bool starts_file = false;
     bool ends_file = false;
     int64_t first_line = 1;

@@ -6,6 +6,7 @@
 #include <glob.h>
 
 #include <shale/data/formats/formats.h>
+#include <shale/io/file.h>
 #include <shale/runtime/error.h>
 
 namespace shale {
@@ -15,22 +16,45 @@ namespace fs = std::filesystem;
 
 struct Format {
   std::string_view extension;
-  ChunkReader (*open)(const fs::path&, RowEncoder&);
+  ChunkReader (*open)(std::shared_ptr<TextReader>, RowEncoder&);
 };
 
-constexpr std::array formats{Format{".jsonl", open_json_lines}, Format{".ndjson", open_json_lines},
-                             Format{".json", open_json_lines}, Format{".txt", open_plain_text},
-                             Format{".md", open_plain_text}};
+struct Compression {
+  std::string_view extension;
+  std::unique_ptr<ByteSource> (*open)(const fs::path&);
+};
 
-const Format& format_of(const fs::path& file) {
+constexpr std::string_view parquet = ".parquet";
+constexpr std::array formats{Format{".jsonl", open_json_rows}, Format{".ndjson", open_json_rows},
+                             Format{".json", open_json_rows},  Format{".txt", open_plain_text},
+                             Format{".md", open_plain_text},   Format{parquet, open_json_rows}};
+constexpr std::array compressions{Compression{"", read_plain}, Compression{".gz", read_gzip},
+                                  Compression{".zst", read_zstd}, Compression{".zstd", read_zstd}};
+
+std::pair<Format, Compression> kind_of(const fs::path& file) {
   std::string name = file.filename();
   std::ranges::transform(name, name.begin(), [](uint8_t letter) { return std::tolower(letter); });
   std::string known;
   for (const Format& format : formats) {
-    if (name.ends_with(format.extension)) return format;
+    for (const Compression& compression :
+         std::span(compressions).first(format.extension == parquet ? 1 : compressions.size())) {
+      if (name.ends_with(std::string(format.extension).append(compression.extension))) return {format, compression};
+    }
     known += fmt::format(" {}", format.extension);
   }
-  throw InputError("{} is not a known kind of data file; convert or rename it to one of{}", file.native(), known);
+  throw InputError(
+      "{} is not a known kind of data file; convert or rename it to one of{} (.gz or .zst may follow all "
+      "but the last)",
+      file.native(), known);
+}
+
+void check_data_file(const fs::path& file) {
+  if (fs::is_directory(file)) {
+    throw InputError("{} is a folder; name its files, as in {}", file.native(), (file / "*.jsonl").native());
+  }
+  kind_of(file);
+  const File opened(file);
+  refuse_lfs_pointer(file, opened.read(0, smaller(kib, opened.size())));
 }
 
 std::vector<std::string> expand(const std::string& pattern) {
@@ -62,16 +86,23 @@ std::vector<fs::path> find_data_files(std::span<const std::string> patterns) {
   std::vector<fs::path> files;
   for (const std::string& pattern : patterns) {
     for (const fs::path file : expand(pattern)) {
-      if (fs::is_directory(file)) {
-        throw InputError("{} is a folder; name its files, as in {}", file.native(), (file / "*.jsonl").native());
-      }
-      format_of(file);
+      check_data_file(file);
       files.push_back(file);
     }
   }
   return files;
 }
 
-ChunkReader open_data_file(const fs::path& file, RowEncoder& encoder) { return format_of(file).open(file, encoder); }
+std::string extensions_of(const fs::path& file) {
+  const auto [format, compression] = kind_of(file);
+  return std::string(format.extension).append(compression.extension);
+}
+
+ChunkReader open_data_file(const fs::path& file, RowEncoder& encoder) {
+  const auto [format, compression] = kind_of(file);
+  std::unique_ptr<ByteSource> bytes =
+      format.extension == parquet ? read_parquet(file, columns_to_read(encoder.columns())) : compression.open(file);
+  return format.open(std::make_shared<TextReader>(file, std::move(bytes)), encoder);
+}
 
 }  // namespace shale

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include <shale/data/formats/chunk.h>
+#include <shale/data/formats/text_reader.h>
 #include <shale/data/row_encoder.h>
 
 namespace shale {
@@ -11,11 +11,14 @@ namespace shale {
 // The files that paths and globs name, each glob's in the order of their names. All are of a known format.
 std::vector<std::filesystem::path> find_data_files(std::span<const std::string> patterns);
 
+// The extensions that say how a file is read, in lower case, as in ".jsonl.gz".
+std::string extensions_of(const std::filesystem::path& file);
+
 // Reads a file as its extension says. `encoder` must outlive the reader, and is used only during calls of it.
 ChunkReader open_data_file(const std::filesystem::path& file, RowEncoder& encoder);
 
 // The formats. A new one is a function like these, and a row in the table of formats.cpp.
-ChunkReader open_json_lines(const std::filesystem::path& file, RowEncoder& encoder);
-ChunkReader open_plain_text(const std::filesystem::path& file, RowEncoder& encoder);
+ChunkReader open_json_rows(std::shared_ptr<TextReader> text, RowEncoder& encoder);
+ChunkReader open_plain_text(std::shared_ptr<TextReader> reader, RowEncoder& encoder);
 
 }  // namespace shale

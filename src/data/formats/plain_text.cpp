@@ -1,5 +1,4 @@
 #include <shale/data/formats/formats.h>
-#include <shale/data/formats/text_reader.h>
 #include <shale/data/tokenizer/unicode.h>
 
 namespace shale {
@@ -47,9 +46,9 @@ size_t find_seam(std::string_view text, Encoder& encoder) {
 
 }  // namespace
 
-ChunkReader open_plain_text(const std::filesystem::path& file, RowEncoder& encoder) {
+ChunkReader open_plain_text(std::shared_ptr<TextReader> reader, RowEncoder& encoder) {
   const auto seam = [&encoder](std::string_view text) { return find_seam(text, encoder.text_encoder()); };
-  return std::bind_front(&TextReader::next, std::make_shared<TextReader>(file, Chunk::Kind::document, seam));
+  return std::bind_front(&TextReader::next, std::move(reader), Chunk::Kind::document, seam);
 }
 
 }  // namespace shale

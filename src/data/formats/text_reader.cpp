@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include <shale/data/formats/text_reader.h>
 #include <shale/data/tokenizer/unicode.h>
@@ -19,32 +20,40 @@ size_t start_of_last(std::string_view bytes) {
 
 }  // namespace
 
-TextReader::TextReader(const std::filesystem::path& file, Chunk::Kind kind, FindEnd find_end)
-    : file_(file), find_end_(std::move(find_end)), size_(file_.size()), place_{.kind = kind, .starts_file = true} {}
+std::string_view TextReader::peek() {
+  read_until(chunk_bytes);
+  return text_;
+}
 
-std::optional<Chunk> TextReader::next() {
+std::optional<Chunk> TextReader::next(Chunk::Kind kind, const FindEnd& find_end) {
   if (place_.ends_file) return std::nullopt;
+  place_.kind = kind;
   // Doubling keeps the search linear when ends are far apart.
   for (int64_t wanted = chunk_bytes; wanted <= max_chunk_bytes; wanted *= 2) {
-    while (std::ssize(text_) < wanted && !at_end()) read_block();
-    place_.ends_file = at_end();
-    const size_t end = at_end() ? text_.size() : find_end_(text_);
-    if (end > 0 || at_end()) return take(end);
+    read_until(wanted);
+    place_.ends_file = at_end_;
+    const size_t end = at_end_ ? text_.size() : find_end(text_);
+    if (end > 0 || at_end_) return take(end);
   }
-  throw InputError("{}:{}: over {} MiB follow without a break; divide the row, or the text", file_.path().native(),
+  throw InputError("{}:{}: over {} MiB follow without a break; divide the row, or the text", file_.native(),
                    place_.first_line, max_chunk_bytes / mib);
 }
 
+void TextReader::read_until(int64_t size) {
+  while (std::ssize(text_) < size && !at_end_) read_block();
+}
+
 void TextReader::read_block() {
-  const int64_t count = smaller(chunk_bytes, size_ - offset_);
-  std::string bytes = undecided_ + file_.read(offset_, count);
-  if (offset_ == 0) {
-    refuse_lfs_pointer(file_.path(), bytes);
-    if (bytes.starts_with(byte_order_mark)) bytes.erase(0, byte_order_mark.size());
+  std::string bytes = undecided_ + std::string(chunk_bytes, '\0');
+  size_t filled = undecided_.size();
+  while (filled < bytes.size() && !at_end_) {
+    const size_t count = bytes_->read(std::span(bytes).subspan(filled));
+    filled += count;
+    at_end_ = count == 0;
   }
-  offset_ += count;
-  place_.file_bytes += count;
-  const size_t whole = at_end() ? bytes.size() : start_of_last(bytes);
+  bytes.resize(filled);
+  if (!std::exchange(started_, true) && bytes.starts_with(byte_order_mark)) bytes.erase(0, byte_order_mark.size());
+  const size_t whole = at_end_ ? bytes.size() : start_of_last(bytes);
   undecided_ = bytes.substr(whole);
   append(std::string_view(bytes).substr(0, whole));
 }
@@ -61,15 +70,16 @@ void TextReader::append(std::string_view bytes) {
   const std::string_view added = std::string_view(text_).substr(start);
   const size_t fault = std::min(find_invalid_utf8(added), added.find('\0'));
   if (fault == std::string_view::npos) return;
-  throw InputError("{}:{}: byte 0x{:02x} is not UTF-8 text; save the file as UTF-8", file_.path().native(),
+  throw InputError("{}:{}: byte 0x{:02x} is not UTF-8 text; save the file as UTF-8", file_.native(),
                    line_at(start + fault), static_cast<uint8_t>(added[fault]));
 }
 
 Chunk TextReader::take(size_t size) {
-  Chunk chunk{.file = file_.path(), .place = place_, .text = text_.substr(0, size)};
+  place_.file_bytes = bytes_->file_offset() - file_offset_;
+  file_offset_ += place_.file_bytes;
+  Chunk chunk{.file = file_, .place = place_, .text = text_.substr(0, size)};
   place_.first_line = line_at(size);
   place_.starts_file = false;
-  place_.file_bytes = 0;
   text_.erase(0, size);
   return chunk;
 }

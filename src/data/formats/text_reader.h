@@ -1,7 +1,7 @@
 #pragma once
 
+#include <shale/data/formats/byte_source.h>
 #include <shale/data/formats/chunk.h>
-#include <shale/io/file.h>
 
 namespace shale {
 
@@ -15,27 +15,32 @@ class TextReader {
   // A late place in the text where a chunk may end, or 0 if there is none.
   using FindEnd = std::function<size_t(std::string_view)>;
 
-  TextReader(const std::filesystem::path& file, Chunk::Kind kind, FindEnd find_end);
+  TextReader(std::filesystem::path file, std::unique_ptr<ByteSource> bytes)
+      : file_(std::move(file)), bytes_(std::move(bytes)) {}
 
+  // The start of the text that is still to come.
+  std::string_view peek();
   // Even an empty file has one chunk.
-  std::optional<Chunk> next();
+  std::optional<Chunk> next(Chunk::Kind kind, const FindEnd& find_end);
 
  private:
-  bool at_end() const { return offset_ == size_; }
+  void read_until(int64_t size);
   void read_block();
   void append(std::string_view bytes);
   Chunk take(size_t size);
   int64_t line_at(size_t offset) const;
 
-  File file_;
-  FindEnd find_end_;
-  int64_t size_;
-  int64_t offset_ = 0;
+  std::filesystem::path file_;
+  std::unique_ptr<ByteSource> bytes_;
+  bool started_ = false;
+  bool at_end_ = false;
+  // How much of the file the chunks so far account for.
+  int64_t file_offset_ = 0;
   // The last bytes read, if the next block may complete them.
   std::string undecided_;
   // What has been checked and not yet handed out, and where it lies.
   std::string text_;
-  Chunk::Place place_;
+  Chunk::Place place_{.starts_file = true};
 };
 
 }  // namespace shale

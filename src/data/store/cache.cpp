@@ -52,6 +52,16 @@ void write_note(const fs::path& note, const std::string& key) {
   }
 }
 
+std::string chat_fingerprint(const DatasetOptions& options) {
+  try {
+    return ChatTemplate::load(options.model_folder, options.chat).fingerprint();
+  } catch (const InputError&) {
+    if (!options.chat.name_or_file.empty() || options.chat.variables_json != ChatOptions().variables_json) throw;
+    // Text needs no template, and a conversation will meet the same fault.
+    return "";
+  }
+}
+
 fs::path from_environment(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
@@ -74,8 +84,10 @@ StoreInputs::StoreInputs(const DatasetOptions& options)
     : settings_(fmt::format("{} {} {} {} {}", store_version, options.seq_len, options.vocab_size, options.pack,
                             options.held_out_share)),
       data_files_(find_data_files(options.files)) {
+  for (const auto& [field, column] : options.columns) settings_ += fmt::format(" {}={:?}", field, column);
+  settings_ += ' ' + hash(chat_fingerprint(options));
   for (const fs::path& file : data_files_) {
-    settings_ += ' ' + file.extension().native();
+    settings_ += ' ' + extensions_of(file);
     inputs_.push_back(examine(file));
   }
   for (const char* name : model_files) {

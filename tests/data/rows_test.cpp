@@ -1,0 +1,308 @@
+// The layouts of rows, the kinds of files, and what becomes of documents: packing, holding out and mixing.
+#include <numeric>
+#include <random>
+#include <set>
+
+#include <gmock/gmock.h>
+#include <zlib.h>
+#include <zstd.h>
+
+#include <shale/data/batches.h>
+
+#include "data/data_folder.h"
+
+namespace shale::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using Texts = std::vector<std::string>;
+
+// Targets are in brackets, EOS is $, and | starts a document.
+Texts shown(const Dataset& dataset) {
+  Texts texts;
+  for (int64_t index = 0; index < dataset.size(); ++index) {
+    const Row row = dataset.row(index);
+    std::string& text = texts.emplace_back();
+    bool inside = false;
+    for (size_t at = 0; at < row.ids.size(); ++at) {
+      const bool target = !row.labels.empty() && row.labels[at] != no_target;
+      if (std::exchange(inside, target) != target) text += target ? '[' : ']';
+      if (std::ranges::count(row.starts, at) > 0) text += '|';
+      text += row.ids[at] == 256 ? '$' : static_cast<char>(row.ids[at]);
+    }
+    if (inside) text += ']';
+  }
+  return texts;
+}
+
+std::string text_rows(int first, int count) {
+  std::string lines;
+  for (int row = first; row < first + count; ++row) lines += fmt::format("{{\"text\": \"{}\"}}\n", row);
+  return lines;
+}
+
+class RowsTest : public ::testing::Test, protected DataFolder {
+ protected:
+  RowsTest() {
+    options.seq_len = 300;
+    options.chat.name_or_file = write("chat.jinja", chat_template);
+  }
+
+  Texts rows_of(std::string_view lines) { return shown(open("rows.jsonl", lines)); }
+
+  static constexpr auto chat_template =
+      "{{ greeting }}{% if tools %}{{ tools | tojson }}{% endif %}{% for m in messages %}{{ m.role[0] }}:"
+      "{{ m.content or '' }}{% if 'tool_calls' in m %}{{ m.tool_calls[0].function | tojson }}{% endif %}{{ eos_token }}"
+      "{% endfor %}{% if add_generation_prompt %}a:{% endif %}";
+};
+
+TEST_F(RowsTest, LearnsOnlyTheRepliesOfEachLayout) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {R"({"messages": [{"role": "user", "content": "{{ 1 }}"}, {"role": "assistant", "content": "b", "tool_calls": null},)"
+       R"( {"role": "user", "content": [{"type": "text", "text": "c"}]}, {"role": "assistant", "content": "d"}], "prompt": "x"})",
+       "u:{{ 1 }}$a:[b$]u:c$a:[d$]"},
+      {R"({"system": "s", "tools": "[1]", "conversations": [{"from": "human", "value": "a"},)"
+       R"( {"from": "function_call", "value": "{\"name\": \"f\"}"}, {"from": "observation", "value": "b"}, {"from": "gpt", "value": "c"}]})",
+       R"([1]s:s$u:a$a:[{"name": "f"}$]t:b$a:[c$])"},
+      {R"({"prompt": "a", "completion": "b"})", "a[b$]"},
+      {R"({"prompt": "a", "completion": ""})", "a[$]"},
+      {R"({"system": "s", "prompt": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"},)"
+       R"( {"role": "user", "content": "c"}], "completion": [{"role": "assistant", "content": "d"}]})",
+       "s:s$u:a$a:b$u:c$a:[d$]"},
+      {R"({"instruction": "a", "input": "b", "output": "c", "text": "x"})", "u:a\n\nb$a:[c$]"},
+      {R"({"instruction": "c", "input": "", "output": "d", "history": [["a", "b"]], "chat_template_kwargs": {"greeting": "hi "}})",
+       "hi u:a$a:[b$]u:c$a:[d$]"},
+      {R"({"text": "a", "output": "x", "prompt": "x"})", "a$"}};
+  for (const auto& [line, expected] : cases) EXPECT_THAT(rows_of(line), ElementsAre(expected));
+
+  const Dataset counted = open("rows.jsonl", R"({"messages": []}
+{"messages": [{"role": "user", "content": "a"}]}
+{"text": "a"})");
+  EXPECT_THAT(counted.summary(), HasSubstr("1 empty row skipped; 1 row without a target"));
+}
+
+TEST_F(RowsTest, NamesTheFaultOfAConversation) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {R"({"messages": [{"role": "us\u001br", "content": "a"}]})", R"(messages[0]: the role "us\u001br" is not known)"},
+      {R"({"conversations": [{"from": "gpt"}]})", R"(conversations[0]: the turn has no "value")"},
+      {R"({"messages": ["a"]})", R"(messages[0]: a turn needs "role")"},
+      {R"({"messages": "a"})", "messages must be a list of turns"},
+      {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})", "messages[0]: only text"},
+      {R"({"messages": [{"role": "assistant", "content": "a", "weight": 0}]})", R"(messages[0]: a turn's "weight")"},
+      {R"({"completion": "a"})", R"(the row needs "prompt", but has "completion")"},
+      {R"({"instruction": "a", "output": 5})", "output must be a string"},
+      {R"({"input_ids": [1, 2], "seq_lengths": [1, 1]})", "seq_lengths marks a row that is already packed"}};
+  for (const auto& [line, reason] : cases) EXPECT_THAT(refusal_of("a.jsonl", "\n" + line), HasSubstr(":2: " + reason));
+  EXPECT_THAT(refusal_of("a.jsonl", R"({"messages": [{"role": "user", "content": "a"}]})"),
+              HasSubstr("nothing to learn"));
+  options.chat = {};
+  EXPECT_THAT(refusal(), HasSubstr("set data.chat_template"));
+}
+
+TEST_F(RowsTest, KeysTheCacheByColumnsTemplateAndVariables) {
+  const std::string line = R"({"instruction": "a", "output": "b", "q": "c", "text": "d"})";
+  EXPECT_THAT(rows_of(line), ElementsAre("u:a$a:[b$]"));
+  options.chat.variables_json = R"({"greeting": "hi "})";
+  EXPECT_THAT(rows_of(line), ElementsAre("hi u:a$a:[b$]"));
+  write("chat.jinja", std::string("!") + chat_template);
+  EXPECT_THAT(rows_of(line), ElementsAre("!hi u:a$a:[b$]"));
+  options.columns = {{"text", "q"}};
+  EXPECT_THAT(rows_of(line), ElementsAre("c$"));
+  options.columns = {{"prompt", "q"}, {"completion", "text"}};
+  EXPECT_THAT(rows_of(line), ElementsAre("c[d$]"));
+  options.columns = {{"prompt", "q"}, {"completion", "answer"}};
+  EXPECT_THAT(refusal(), HasSubstr(R"(the row needs "answer")"));
+}
+
+TEST_F(RowsTest, ReadsAJsonArrayAsItsLines) {
+  std::mt19937 random(1);
+  const auto one_of = [&](const Texts& pieces) { return pieces[random() % pieces.size()]; };
+  const auto space = [&] { return one_of({"", " ", "\r\n", "\n\t"}); };
+  std::string lines;
+  std::string array = "\xef\xbb\xbf\n[";
+  for (int row = 0; row < 6000; ++row) {
+    std::string text;
+    for (int count = row == 3000 ? 150'000 : 9; count > 0; --count)
+      text += one_of({"é", ",", "]", "{", R"(\")", R"(\\)"});
+    lines += fmt::format("{{\"text\": \"{}\"}}\n", text);
+    array += fmt::format(R"({}{}{{"a": [{{}}, 1],{}"text": "{}"}})", row == 0 ? "" : ",", space(), space(), text);
+  }
+  EXPECT_EQ(open("a.json", array + "\n]\n").fingerprint(), open("a.jsonl", lines).fingerprint());
+
+  const int64_t next_line = std::ranges::count(array, '\n') + 2;
+  for (const auto& [end, reason] : std::vector<std::pair<std::string, std::string>>{
+           {",\n{}]", "a row needs"}, {",\n{\"text\": \"a}]", "not valid JSON"}, {"]\n[]", "more follows the end"}}) {
+    EXPECT_THAT(refusal_of("a.json", array + end), HasSubstr(fmt::format("a.json:{}: {}", next_line, reason)));
+  }
+  EXPECT_THAT(refusal_of("a.json", array + ","), HasSubstr("no closing ]"));
+}
+
+std::string gzip(const std::string& text) {
+  const Scratch scratch;
+  gzFile file = gzopen((scratch / "text.gz").c_str(), "w");
+  gzwrite(file, text.data(), text.size());
+  gzclose(file);
+  return contents_of(scratch / "text.gz");
+}
+
+std::string zstd(const std::string& text) {
+  std::string bytes(ZSTD_compressBound(text.size()), '\0');
+  bytes.resize(ZSTD_compress(bytes.data(), bytes.size(), text.data(), text.size(), 1));
+  return bytes;
+}
+
+TEST_F(RowsTest, ReadsCompressedFilesWholeOrNotAtAll) {
+  const std::string lines = text_rows(0, 20'000);
+  const uint64_t as_rows = open("a.jsonl", lines).fingerprint();
+  const uint64_t as_text = open("a.txt", lines).fingerprint();
+  for (const auto& [extension, compress] : {std::pair(".GZ", &gzip), std::pair(".zst", &zstd)}) {
+    const std::string name = std::string("a.jsonl") + extension;
+    // The first stream ends with a block of the reader's.
+    const std::string bytes = compress(lines.substr(0, 64 * kib)) + compress("") + compress(lines.substr(64 * kib));
+    EXPECT_EQ(open(name, bytes).fingerprint(), as_rows);
+    EXPECT_EQ(open(std::string("a.txt") + extension, bytes).fingerprint(), as_text);
+    for (const size_t size : {size_t{0}, size_t{3}, bytes.size() / 2, bytes.size() - 1}) {
+      EXPECT_THAT(refusal_of(name, bytes.substr(0, size)), HasSubstr(name + " is cut short"));
+    }
+    EXPECT_THAT(refusal_of(name, bytes + lines), HasSubstr(name + " is damaged"));
+  }
+}
+
+TEST_F(RowsTest, ReadsParquetAsItsRows) {
+  // From make_parquet.py.
+  const fs::path files = "tests/data/parquet";
+  setenv("SHALE_PARQUET", (path / "absent").c_str(), 1);
+  options.files = {files / "texts.parquet"};
+  EXPECT_THAT(refusal(), HasSubstr("scripts/install-deps parquet"));
+
+  const fs::path program = fs::canonical("/proc/self/exe").parent_path().parent_path() / "shale-parquet";
+  if (!fs::exists(program)) GTEST_SKIP() << "built without Arrow";
+  setenv("SHALE_PARQUET", program.c_str(), 1);
+  for (const std::string name : {"chats", "texts", "ids", "json"}) {
+    const Dataset lines = open("a.jsonl", contents_of(files / (name + ".jsonl")));
+    const Dataset table = open("a $x.PARQUET", contents_of(files / (name + ".parquet")));
+    EXPECT_EQ(shown(table), shown(lines));
+    EXPECT_EQ(table.fingerprint(), lines.fingerprint());
+  }
+  const std::string faulty = contents_of(files / "faulty.parquet");
+  EXPECT_THAT(refusal_of("a.parquet", faulty.substr(0, faulty.size() - 1)), HasSubstr("cannot be read as Parquet"));
+  EXPECT_THAT(refusal_of("a.parquet", faulty), AllOf(HasSubstr("a.parquet:1: "), HasSubstr(R"(has "body", "id")")));
+  options.columns = {{"text", "body"}};
+  EXPECT_THAT(refusal(), HasSubstr(R"(a.parquet:3: the row needs "body")"));
+}
+
+TEST_F(RowsTest, PacksDocumentsApart) {
+  options.seq_len = 4;
+  options.pack = true;
+  options.files = {write("a.jsonl", R"({"text": "a"}
+{"text": "bcdef"})"),
+                   write("b.txt", "ghijk")};
+  const Dataset dataset = open();
+  EXPECT_THAT(shown(dataset), ElementsAre("a$|bc", "def$", "ghij", "k$"));
+  EXPECT_EQ(dataset.summary(),
+            "4 rows, 14 tokens, 11 targets; 3 documents packed; 2 documents split over several rows");
+  const Batch batch = Batches(dataset, {.global_batch = 2, .pass_tokens = 8, .shuffle = false}).step(1).passes.at(0);
+  EXPECT_THAT(batch.offsets, ElementsAre(0, 2, 4, 8));
+  EXPECT_THAT(batch.targets, ElementsAre(256, -100, 'c', 'd', 'e', 'f', 256, -100));
+}
+
+TEST_F(RowsTest, PackingKeepsEveryTokenAndTarget) {
+  std::mt19937 random(2);
+  std::string lines;
+  for (int row = 0; row < 300; ++row) {
+    const auto word = [&] { return std::string(random() % 12, static_cast<char>('a' + random() % 26)); };
+    lines += row % 3 == 0 ? fmt::format(R"({{"text": "{}"}})", word())
+                          : fmt::format(R"({{"prompt": "{}", "completion": "{}"}})", word(), word());
+    lines += '\n';
+  }
+  const auto as_one_pass = [&] {
+    const Batches batches(open("a.jsonl", lines), {.global_batch = mib, .pass_tokens = mib, .shuffle = false});
+    return batches.step(1).passes.at(0);
+  };
+  const Batch apart = as_one_pass();
+  options.pack = true;
+  for (const int32_t seq_len : {2, 7, 64}) {
+    options.seq_len = seq_len;
+    const Batch packed = as_one_pass();
+    EXPECT_EQ(packed.ids, apart.ids);
+    EXPECT_EQ(packed.targets, apart.targets);
+    std::set<int32_t> offsets(apart.offsets.begin(), apart.offsets.end());
+    for (int32_t cut = 0; cut < apart.offsets.back(); cut += seq_len) offsets.insert(cut);
+    EXPECT_EQ(packed.offsets, Ids(offsets.begin(), offsets.end()));
+  }
+}
+
+TEST_F(RowsTest, HoldsOutTheSameDocumentsWhereverTheyStand) {
+  const auto as_set = [](const Dataset& dataset) {
+    const Texts rows = shown(dataset);
+    return std::set(rows.begin(), rows.end());
+  };
+  const Dataset whole = open("a.jsonl", text_rows(0, 2000));
+  EXPECT_FALSE(whole.held_out());
+  options.held_out_share = 0.1;
+  const Dataset training = open();
+  std::set<std::string> rows = as_set(*training.held_out());
+  // Four standard deviations.
+  EXPECT_NEAR(rows.size(), 200, 54);
+  EXPECT_EQ(training.size() + std::ssize(rows), 2000);
+  EXPECT_NE(training.fingerprint(), whole.fingerprint());
+  EXPECT_EQ(as_set(*open("b.jsonl", text_rows(1000, 1000) + text_rows(0, 2000)).held_out()), rows);
+  rows.merge(as_set(training));
+  EXPECT_EQ(rows, as_set(whole));
+
+  options.seq_len = 20;
+  const Dataset text = open("a.txt", text_rows(0, 400));
+  EXPECT_EQ(text.size() + text.held_out()->size(), ceil_div(std::ssize(text_rows(0, 400)) + 1, 20));
+  options.held_out_share = 1e-9;
+  EXPECT_THAT(refusal(), HasSubstr("holds out no target"));
+}
+
+TEST_F(RowsTest, MixesFilesByWeight) {
+  options.files = {write("a.jsonl", text_rows(0, 2)), write("b.jsonl", text_rows(2, 6))};
+  const uint64_t joined = open().fingerprint();
+  options.weights = {3, 1};
+  const Dataset dataset = open();
+  EXPECT_THAT(dataset.summary(), HasSubstr("an epoch takes 6 rows from the 2 rows of " + options.files[0]));
+  const Batches batches(dataset, {.global_batch = 8, .pass_tokens = 16, .shuffle = false});
+  for (const auto& [step, expected] : {std::pair(1, "20103101"), {2, "40105101"}, {3'000'001, "20103101"}}) {
+    const StepBatches current = batches.step(step);
+    std::string digits(current.passes.at(0).ids.begin(), current.passes.at(0).ids.end());
+    std::erase(digits, '\0');
+    EXPECT_EQ(digits, expected);
+  }
+  EXPECT_NE(dataset.fingerprint(), joined);
+  options.weights = {0.75, 0.25};
+  EXPECT_EQ(open().fingerprint(), dataset.fingerprint());
+  options.weights = {1, 1};
+  EXPECT_NE(open().fingerprint(), dataset.fingerprint());
+}
+
+TEST(Mixture, KeepsSharesAndRepeatsNoRowEarly) {
+  std::mt19937 random(3);
+  for (int trial = 0; trial < 100; ++trial) {
+    std::vector<int64_t> sizes(1 + random() % 4);
+    std::vector<double> weights;
+    for (int64_t& size : sizes) {
+      size = 1 + static_cast<int64_t>(random() % 40);
+      weights.push_back(1 + static_cast<double>(random() % 50));
+    }
+    const Mixture mixture(sizes, weights);
+    std::vector<int64_t> uses(std::reduce(sizes.begin(), sizes.end()));
+    constexpr int epochs = 3;
+    for (int64_t at = 0; at < epochs * mixture.rows_per_epoch(); ++at) {
+      ++uses.at(mixture.row_at(at / mixture.rows_per_epoch(), at % mixture.rows_per_epoch(), trial));
+    }
+    for (size_t source = 0; source < sizes.size(); ++source) {
+      const std::span own = std::span(uses).subspan(mixture.sources()[source].first_row, sizes[source]);
+      const double share = weights[source] / std::reduce(weights.begin(), weights.end());
+      EXPECT_NEAR(std::reduce(own.begin(), own.end()), share * epochs * uses.size(), epochs);
+      EXPECT_LE(std::ranges::max(own) - std::ranges::min(own), 1);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace shale::testing
