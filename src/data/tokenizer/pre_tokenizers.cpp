@@ -76,7 +76,7 @@ void split_as_bert(std::string_view text, const TakePiece& take) {
   size_t word = 0;
   for_each_character(text, [&](int32_t code, size_t start, size_t end) {
     if (within(code, 'a', 'z')) return;
-    const bool sign = code < 0x80 ? std::ispunct(code) != 0 : is_bert_punctuation(code);
+    const bool sign = code < 0x80 ? std::ispunct(code) != 0 : is_punctuation(code);
     if (!sign && !is_space(code)) return;
     if (word < start) take(text.substr(word, start - word));
     if (sign) take(text.substr(start, end - start));

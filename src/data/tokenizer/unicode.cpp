@@ -117,8 +117,6 @@ bool is_control(int32_t code) {
   return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF || category == UTF8PROC_CATEGORY_CO;
 }
 
-bool is_bert_punctuation(int32_t code) { return is_punctuation(code); }
-
 std::optional<std::string> lowercase_of(int32_t code) {
   // The only letter that becomes two characters.
   if (code == 0x130) return "i\u0307";

@@ -52,9 +52,8 @@ bool is_letter_or_number(int32_t code);
 bool is_punctuation(int32_t code);
 // Unicode's \w.
 bool is_word_character(int32_t code);
-// Control, format and private-use characters, and punctuation, as BERT's steps know them.
+// Control, format and private-use characters.
 bool is_control(int32_t code);
-bool is_bert_punctuation(int32_t code);
 // Nothing, if lowercasing does not change it.
 std::optional<std::string> lowercase_of(int32_t code);
 
