@@ -96,7 +96,11 @@ Json read_turn(const Json& given) {
 
 }  // namespace
 
-std::string brief(const Json& value) { return value.dump(-1, ' ', true).substr(0, 40); }
+std::string brief(const Json& value) {
+  // dump() would call NaN null.
+  if (value.is_number_float()) return fmt::format("{}", value.get<double>());
+  return value.dump(-1, ' ', true).substr(0, 40);
+}
 
 std::vector<std::string> columns_to_read(const Columns& columns) {
   std::vector<std::string> names(fixed_fields.begin(), fixed_fields.end());

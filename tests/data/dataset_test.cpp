@@ -100,6 +100,7 @@ TEST_F(DatasetTest, SplitsADocumentWithoutLoss) {
     text += piece;
     as_saved += piece == "\n" ? "\r\n" : piece;
   }
+  if (!text.ends_with('\n')) text += '\n';
   options.seq_len = 1000;
   options.files = {write("long.TXT", as_saved), write("short.md", "short")};
   const Dataset dataset = open();
@@ -108,7 +109,7 @@ TEST_F(DatasetTest, SplitsADocumentWithoutLoss) {
   for (int64_t at = 0; at < std::ssize(tokens); at += options.seq_len) {
     expected.emplace_back(tokens.begin() + at, tokens.begin() + smaller(at + options.seq_len, std::ssize(tokens)));
   }
-  expected.push_back(tokens_of("short"));
+  expected.push_back(tokens_of("short\n"));
   EXPECT_TRUE(ids_of(dataset) == expected);
   EXPECT_THAT(dataset.summary(), HasSubstr("; 1 document split"));
 }
@@ -127,13 +128,16 @@ TEST_F(DatasetTest, ReadsFilesAsPeopleSaveThem) {
         "\n{\"text\":\"\\u00e9\"}\n \t\n\n {\"text\":\"b\"} ", "{\"text\":\"é\"}\r{\"text\":\"b\"}"}) {
     EXPECT_THAT(ids_of(open("rows.JSONL", bytes)), ElementsAre(tokens_of("é"), tokens_of("b"))) << bytes;
   }
+  for (const char* bytes : {"é\nb\n", "\xef\xbb\xbfé\r\nb\r\n", "é\rb"}) {
+    EXPECT_THAT(ids_of(open("text.TXT", bytes)), ElementsAre(tokens_of("é\nb\n"))) << bytes;
+  }
 }
 
 TEST_F(DatasetTest, ExpandsGlobsInOrder) {
   write("part-b.txt", "b");
   write("part-a.txt", "a");
   options.files = {write("odd[1].txt", "c"), path / "part-*.txt"};
-  EXPECT_THAT(ids_of(open()), ElementsAre(tokens_of("c"), tokens_of("a"), tokens_of("b")));
+  EXPECT_THAT(ids_of(open()), ElementsAre(tokens_of("c\n"), tokens_of("a\n"), tokens_of("b\n")));
 
   options.files.push_back(path / "*.jsonl");
   EXPECT_THAT(refusal(), HasSubstr("no data file matches " + options.files.back()));
@@ -149,6 +153,7 @@ TEST_F(DatasetTest, NamesTheLineOfAFault) {
       {R"({"input_ids": [1, 264]})", "input_ids[1] is 264, but the model's token ids run from 0 to 263"},
       {R"({"input_ids": [-100]})", "input_ids[0] is -100"},
       {R"({"input_ids": [4294967297]})", "input_ids[0] is 4294967297"},
+      {R"({"input_ids": [NaN]})", "input_ids[0] is nan"},
       {R"({"input_ids": [1.5]})", "input_ids[0] is 1.5"},
       {R"({"input_ids": [[1, 2]]})", "input_ids[0] is [1,2]"},
       {R"({"input_ids": "1 2"})", "input_ids must be a list"},
@@ -197,18 +202,18 @@ TEST_F(DatasetTest, ReusesTokensOnlyForTheSameInputs) {
   open("a.txt", "one");
   const fs::path store = cached(".tokens").at(0);
   const fs::file_time_type written = fs::last_write_time(store);
-  EXPECT_THAT(ids_of(open("copy.txt", "one")), ElementsAre(tokens_of("one")));
+  EXPECT_THAT(ids_of(open("copy.txt", "one")), ElementsAre(tokens_of("one\n")));
   EXPECT_THAT(cached(".tokens"), SizeIs(1));
   EXPECT_EQ(fs::last_write_time(store), written);
 
-  EXPECT_THAT(ids_of(open("a.txt", "two")), ElementsAre(tokens_of("two")));
-  options.seq_len = 2;
+  EXPECT_THAT(ids_of(open("a.txt", "two")), ElementsAre(tokens_of("two\n")));
+  options.seq_len = 3;
   EXPECT_EQ(open().size(), 2);
   options.model_folder = path;
   write("tokenizer.json", contents_of("configs/tiny-llama/tokenizer.json"));
   for (const int32_t end : {257, 258}) {
     write("config.json", fmt::format(R"({{"eos_token_id": {}}})", end));
-    EXPECT_EQ(open().row(1).ids, (Ids{'o', end}));
+    EXPECT_EQ(open().row(1).ids, (Ids{'\n', end}));
   }
 }
 
@@ -218,11 +223,11 @@ TEST_F(DatasetTest, NoticesAnEditThatKeepsSizeAndTime) {
   std::this_thread::sleep_for(std::chrono::seconds(3));
   open();
   EXPECT_THAT(cached(".key"), SizeIs(1));
-  EXPECT_THAT(ids_of(open()), ElementsAre(tokens_of("one")));
+  EXPECT_THAT(ids_of(open()), ElementsAre(tokens_of("one\n")));
   const fs::file_time_type written = fs::last_write_time(path / "a.txt");
   write("a.txt", "two");
   on_first_rank([&] { fs::last_write_time(path / "a.txt", written); });
-  EXPECT_THAT(ids_of(open()), ElementsAre(tokens_of("two")));
+  EXPECT_THAT(ids_of(open()), ElementsAre(tokens_of("two\n")));
 }
 
 TEST_F(DatasetTest, MakesADamagedStoreAnew) {
@@ -231,12 +236,12 @@ TEST_F(DatasetTest, MakesADamagedStoreAnew) {
   const std::string sound = contents_of(store);
   for (int64_t offset = 0; offset < std::ssize(sound); offset += 7) {
     flip_byte(store, offset);
-    EXPECT_THAT(ids_of(open()), ElementsAre(tokens_of("one")));
+    EXPECT_THAT(ids_of(open()), ElementsAre(tokens_of("one\n")));
     EXPECT_EQ(contents_of(store), sound) << offset;
   }
   for (const size_t size : {size_t{0}, sound.size() - 1}) {
     on_first_rank([&] { fs::resize_file(store, size); });
-    EXPECT_THAT(ids_of(open()), ElementsAre(tokens_of("one")));
+    EXPECT_THAT(ids_of(open()), ElementsAre(tokens_of("one\n")));
   }
 }
 
@@ -245,7 +250,7 @@ TEST_F(DatasetTest, NeverReturnsADamagedRow) {
   flip_byte(cached(".tokens").at(0), 0);
   EXPECT_THAT(message_of<Error>([&] { dataset.row(0); }), HasSubstr("are damaged; start again"));
   world().barrier();
-  EXPECT_THAT(ids_of(open()), ElementsAre(tokens_of("one")));
+  EXPECT_THAT(ids_of(open()), ElementsAre(tokens_of("one\n")));
 }
 
 TEST_F(DatasetTest, WorksWhereRanksShareNoDisk) {

@@ -199,9 +199,9 @@ TEST_F(RowsTest, PacksDocumentsApart) {
   options.pack = true;
   options.files = {write("a.jsonl", R"({"text": "a"}
 {"text": "bcdef"})"),
-                   write("b.txt", "ghijk")};
+                   write("b.txt", "ghij\n")};
   const Dataset dataset = open();
-  EXPECT_THAT(shown(dataset), ElementsAre("a$|bc", "def$", "ghij", "k$"));
+  EXPECT_THAT(shown(dataset), ElementsAre("a$|bc", "def$", "ghij", "\n$"));
   EXPECT_EQ(dataset.summary(),
             "4 rows, 14 tokens, 11 targets; 3 documents packed; 2 documents split over several rows");
   const Batch batch = Batches(dataset, {.global_batch = 2, .pass_tokens = 8, .shuffle = false}).step(1).passes.at(0);

@@ -151,12 +151,14 @@ TEST_F(TokenizerTest, ChunksOfADocumentGiveTheTokensOfTheWhole) {
   std::erase(text, '\r');
   // As in Chinese, a long stretch has no spaces.
   std::replace(text.begin() + TextReader::chunk_bytes, text.end(), ' ', ',');
+  text += '\n';
   const std::filesystem::path file = folder.write("document.txt", text);
   folder.write("config.json", R"({"eos_token_id": 1})");
 
   for (const Json& variant : expected().at("variants")) {
-    const auto tokenizer = std::async(std::launch::deferred, [&] { return load_variant(variant); }).share();
-    RowEncoder encoder(tokenizer, 1000);
+    load_variant(variant);
+    const DatasetOptions options{.model_folder = folder.path(), .vocab_size = 1000};
+    RowEncoder encoder(options);
     Ids joined;
     int chunks = 0;
     for (const ChunkReader read = open_data_file(file, encoder); const std::optional<Chunk> chunk = read(); ++chunks) {

@@ -56,6 +56,7 @@ void TextReader::read_block() {
   const size_t whole = at_end_ ? bytes.size() : start_of_last(bytes);
   undecided_ = bytes.substr(whole);
   append(std::string_view(bytes).substr(0, whole));
+  if (at_end_ && !bytes.empty() && !text_.ends_with('\n')) text_ += '\n';
 }
 
 void TextReader::append(std::string_view bytes) {

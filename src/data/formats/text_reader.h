@@ -5,7 +5,8 @@
 
 namespace shale {
 
-// Streams a UTF-8 file as chunks. A byte-order mark is dropped, and "\r\n" and '\r' become '\n'.
+// Streams a UTF-8 file as chunks. A byte-order mark is dropped, "\r\n" and '\r' become '\n', and a last line
+// without one gets it.
 class TextReader {
  public:
   static constexpr int64_t chunk_bytes = 64 * kib;
