@@ -56,6 +56,7 @@ TEST(Jinja, RefusesByNameAndLine) {
            {"{{ [].append(1) }}", "cannot call append() on a list"},
            {"{{ '%s' % 1 }}", "formatting with % is not supported"},
            {"{{ 1 | tojson(cls=1) }}", "tojson is not supported with these arguments"},
+           {"{{ strftime_now('%d %Z') }}", "the date format '%d %Z' is not supported"},
            {"{{ 'ß' | upper }}", "changing the case of 'ß'"},
            {"{{ 9223372036854775807 + 1 }}", "beyond 64 bits"},
            {"{% set g = [1] | select %}{{ g | list }}{{ g | list }}", "read twice"},

@@ -29,16 +29,20 @@ STATEMENTS = [
     "a\r\nb\rc\n\n",
     "{ {{ '}}' }} {{ {'a': {'b': 1}} }} {# {{ #} }}",
     r"{{ 'a\n\x41\u00e9\U0001faa8\101\q\'' " + "\"b\" 'c\\\nd' }}",
-    "{% for i in l %}{{ loop.index }}{{ loop.revindex0 }}{{ loop.previtem }}{{ loop.nextitem }}{{ loop.last }}{% endfor %}",
-    "{% for i in l if i > 1 %}{{ i }}/{{ loop.length }}{% else %}none{% endfor %}{% for i in u %}{% else %}e{% endfor %}",
+    "{% for i in l %}{{ loop.index }}{{ loop.revindex0 }}{{ loop.previtem }}{{ loop.nextitem }}"
+    "{{ loop.last }}{% endfor %}",
+    "{% for i in l if i > 1 %}{{ i }}/{{ loop.length }}{% else %}none{% endfor %}"
+    "{% for i in u %}{% else %}e{% endfor %}",
     "{% for i in range(9) %}{% if i is odd %}{% continue %}{% elif i > 5 %}{% break %}{% endif %}{{ i }}{% endfor %}",
     "{% for i in l %}{% break %}{% else %}e{% endfor %}",
     "{% for a in l %}{% for b in 'é岩' %}{{ loop.index }}{{ b }}{% endfor %}{{ loop.index }}{% endfor %}",
     "{% set t = 0 %}{% for i in l %}{{ t }}{% set t = t + i %}{{ t }}{% endfor %}{{ t }}",
     "{% set ns = namespace(t=0) %}{% for i in l %}{% set ns.t = ns.t + i %}{% endfor %}{{ ns.t }}{{ ns.u }}",
-    "{% set a, b = 1, 'x' %}{% if a %}{% set c = b %}{% endif %}{{ c }}{% for k, v in d.items() %}{{ k }}{{ v }}{% endfor %}",
+    "{% set a, b = 1, 'x' %}{% if a %}{% set c = b %}{% endif %}{{ c }}",
+    "{% for k, v in d.items() %}{{ k }}{{ v }}{% endfor %}",
     "{% set t %} a{{ n }}{% set n = 1 %} {% endset %}{{ t | trim }}{{ n }}",
-    "{% macro f(a, b=a + 1) %}{{ a }}{{ b }}{{ i }}{{ n }}{% endmacro %}{% for i in l %}{{ f(i) }}{{ f(b=0) }}{% endfor %}",
+    "{% macro f(a, b=a + 1) %}{{ a }}{{ b }}{{ i }}{{ n }}{% endmacro %}"
+    "{% for i in l %}{{ f(i) }}{{ f(b=0) }}{% endfor %}",
     "{% macro f(k) %}{{ k }}{% if k %}{{ f(k - 1) | upper ~ 'a' }}{% endif %}{% endmacro %}{{ f(3) }}",
     "{% macro f(a) %}{% endmacro %}{{ f(1, 2) }}",
     "{% generation %}{% set n = 1 %}{{ n }}{% endgeneration %}{{ n }}",
@@ -51,7 +55,7 @@ EXPRESSIONS = """
 floats ; floats | tojson ; [s, code] ; code ; d | tojson(indent=2) ; [s, code] | tojson(ensure_ascii=true)
 d | tojson(separators=(',', ':'), sort_keys=true) ; {1: (2,), none: ()} | tojson ; (1,) ; u | tojson ; u.a ; d.u.a
 d.items is defined ; d['items'] ; d.update ; d['update'] ; l.0 ; d | dictsort ; d | dictsort(true) ; d | items | list
-d.get('u', 4) ; d.keys() | list ; d.values() | length ; dict(d, b=2) ; d == dict(d) ; l | sort(reverse=true)
+d.get('u', 4) ; d.keys() | list ; d.values() | length ; dict(d, b=2, **{s: 1}) ; d == dict(d) ; l | sort(reverse=true)
 s.split() ; s.split(none, 1) ; 'a,b,'.split(',') ; 'a,b,'.split(',', maxsplit=1) ; s.strip(' H\\x1c') ; s.rstrip()
 s.find('岩') ; s.startswith((' H', 'x')) ; s.endswith('x') ; s.replace('l', 'L', 1) ; '-'.join(l) ; '-'.join('ab')
 s | upper ; 'éA' | capitalize ; s | reverse ; l | reverse | list ; ['a', 'A', 'b'] | unique | list ; s[8] ; s[::-2]

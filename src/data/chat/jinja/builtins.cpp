@@ -2,6 +2,7 @@
 #include <charconv>
 #include <cmath>
 #include <ctime>
+#include <list>
 
 #include <shale/data/chat/jinja/builtins.h>
 #include <shale/data/chat/jinja/text.h>
@@ -179,9 +180,10 @@ Value sort_key(Context& context, const Value& value, const Value& path, const Va
 
 Value sorted(Context& context, std::span<const Value> items, const Value& path, const Value& case_sensitive,
              const Value& reverse) {
-  std::pmr::vector<std::pair<Value, Value>> keyed(&context);
+  // A list's sort is stable, as Python's is.
+  std::pmr::list<std::pair<Value, Value>> keyed(&context);
   for (const Value& each : items) keyed.emplace_back(sort_key(context, each, path, case_sensitive), each);
-  std::ranges::stable_sort(keyed, [&](const auto& a, const auto& b) {
+  keyed.sort([&](const auto& a, const auto& b) {
     if (equal(context, a.first, b.first)) return false;
     const std::partial_ordering order = compare(context, a.first, b.first);
     if (order == std::partial_ordering::unordered) throw InputError("cannot sort NaN");
@@ -281,7 +283,15 @@ Values& pairs_of(const Call& c) {
     pairs.assign(dict.items, dict.items + dict.size);
   }
   for (size_t i = 0; i < c.arguments.keywords.size(); ++i) {
-    set_key(c.context, pairs, string(c.arguments.keywords[i]), c.arguments.values[given.size() + i]);
+    const Value& value = c.arguments.values[given.size() + i];
+    if (c.arguments.keywords[i] != "**") {
+      set_key(c.context, pairs, string(c.arguments.keywords[i]), value);
+      continue;
+    }
+    if (value.kind != Kind::dict) refuse("take the items of", value);
+    for (size_t k = 0; k < value.size; k += 2) {
+      set_key(c.context, pairs, string(text_of(value.items[k])), value.items[k + 1]);
+    }
   }
   return pairs;
 }
@@ -307,6 +317,13 @@ Value strftime_now(const Call& c) {
   const char* end = strptime(today.c_str(), "%Y-%m-%d", &date);
   if (end == nullptr || *end != '\0') throw InputError("set the variable strftime_now to a date such as 2025-01-31");
   const std::string format(text_of(c.get(0)));
+  for (size_t at = 0; (at = format.find('%', at)) != std::string::npos; ++at) {
+    at += format[at + 1] == '-' ? 2 : 1;
+    // Others depend on the machine's time zone, or differ between Python and C.
+    if (std::string_view("%aAbBdDeFHIjmMpSTuUwWyY").find(format[at]) == std::string_view::npos) {
+      throw InputError("the date format '{:.80}' is not supported", format);
+    }
+  }
   std::array<char, 256> text{};
   c.context.spend(format.size() + text.size());
   const size_t size = std::strftime(text.data(), text.size(), format.c_str(), &date);

@@ -271,6 +271,8 @@ class Parser {
       if (is(Type::name) && is({"="}, 1)) {
         call.keywords.push_back(name());
         next();
+      } else if (accept("**")) {
+        call.keywords.emplace_back("**");
       } else if (!call.keywords.empty()) {
         expected("a named argument");
       }

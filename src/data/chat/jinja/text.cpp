@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <list>
 
 #include <utf8proc.h>
 
@@ -86,9 +87,9 @@ class Writer {
   }
 
   Value sorted(const Value& dict) {
-    Values& keys = context_.values();
+    std::pmr::list<Value> keys(&context_);
     for (const Value& key : iterate(context_, dict)) keys.push_back(key);
-    std::ranges::stable_sort(keys, [&](const Value& a, const Value& b) { return std::is_lt(compare(context_, a, b)); });
+    keys.sort([&](const Value& a, const Value& b) { return std::is_lt(compare(context_, a, b)); });
     Values& pairs = context_.values(dict.size);
     for (const Value& key : keys) pairs.insert(pairs.end(), {key, item(context_, dict, key)});
     return container(Kind::dict, pairs);

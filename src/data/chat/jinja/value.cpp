@@ -277,9 +277,11 @@ Value item(Context& context, const Value& value, const Value& key) {
   if (value.kind == Kind::dict) {
     if (const Value* found = find_key(context, value.span(), key)) return *found;
   } else if (key.is_whole() && (value.is_indexed() || value.kind == Kind::string)) {
-    const std::span<const Value> items = value.is_indexed() ? value.span() : iterate(context, value);
-    const int64_t index = key.integer < 0 ? key.integer + std::ssize(items) : key.integer;
-    if (index >= 0 && index < std::ssize(items)) return items[index];
+    const int64_t size = value.is_indexed() ? std::ssize(value.span()) : count_characters(context, value.text());
+    const int64_t index = key.integer < 0 ? key.integer + size : key.integer;
+    if (index >= 0 && index < size) {
+      return value.is_indexed() ? value.items[index] : slice(context, value, integer(index), integer(index + 1), none);
+    }
   }
   if (key.kind != Kind::string) return undefined("an item");
   return own_attribute(context, value, key.text()).value_or(undefined(key.text()));
