@@ -48,6 +48,10 @@ struct Config {
     Precision precision = Precision::automatic;
     DeviceChoice device = DeviceChoice::automatic;
     int64_t seed = 0;
+    // Besides before the first step and after the last; 0 for only those.
+    int64_t eval_every = 500;
+    // A job saves and stops rather than begin a step that would end after this.
+    std::optional<double> time_limit_minutes;
     // Prints the time that each kernel took, at the end of the run.
     bool profile = false;
   } train;
@@ -63,6 +67,18 @@ struct Config {
   } optimizer;
 
   Schedule schedule;
+
+  struct Parallel {
+    double timeout_seconds = 600;
+  } parallel;
+
+  struct Checkpoint {
+    // 0 for none, unless the job is asked to stop.
+    int64_t every = 500;
+    int64_t keep = 2;
+    // Host memory, for each rank, that a save may copy state into. When unset, it suits the device.
+    std::optional<int64_t> staging_mib;
+  } checkpoint;
 
   struct Output {
     std::filesystem::path dir;

@@ -38,9 +38,9 @@ void Console::say(const std::string& text) {
 void Console::show_progress(const StepRecord& record, int64_t steps) {
   using namespace std::chrono_literals;
   // The first step also builds plans and touches new memory, so it says little about the rest.
-  step_seconds_ = record.step <= 2 ? record.step_seconds : 0.9 * step_seconds_ + 0.1 * record.step_seconds;
+  step_seconds_ = ++steps_seen_ <= 2 ? record.step_seconds : 0.9 * step_seconds_ + 0.1 * record.step_seconds;
   const auto now = std::chrono::steady_clock::now();
-  const bool due = record.step == 1 || record.step == steps || now - last_shown_ >= (terminal_ ? 100ms : 1000ms);
+  const bool due = steps_seen_ == 1 || record.step == steps || now - last_shown_ >= (terminal_ ? 100ms : 1000ms);
   if (!speaks_ || !due) return;
   last_shown_ = now;
 

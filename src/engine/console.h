@@ -3,7 +3,7 @@
 #include <chrono>
 #include <string>
 
-#include <shale/engine/run_folder.h>
+#include <shale/engine/metrics.h>
 
 namespace shale {
 
@@ -27,6 +27,7 @@ class Console {
   bool line_open_ = false;
   // Smoothed over recent steps.
   double step_seconds_ = 0;
+  int64_t steps_seen_ = 0;
   std::chrono::steady_clock::time_point last_shown_;
 };
 

@@ -1,14 +1,15 @@
 #pragma once
 
-#include <shale/engine/model_source.h>
-#include <shale/parallel/sharded_model.h>
-#include <shale/runtime/world.h>
+#include <shale/engine/job.h>
 
+// Exports are Hugging Face folders like the source's. They appear whole or not at all, and are written by rank 0 in
+// small pieces, so nobody holds the model.
 namespace shale {
 
-// Collective. Writes a Hugging Face folder like the source's, whole or not at all. The ranks stream their shards to
-// rank 0 in small pieces, so nobody holds the model and only rank 0 needs to see the destination.
-void export_model(const Module& model, const ShardedModel& weights, const ModelSource& source,
-                  const std::filesystem::path& destination, const World& world);
+// Collective: the weights that the ranks hold.
+void export_shards(Job& job, const std::filesystem::path& destination);
+
+// Collective: the command that exports the run's newest checkpoint, or model.path if it has none.
+void export_checkpoint(const Config& config, const std::filesystem::path& destination, const World& world);
 
 }  // namespace shale

@@ -5,47 +5,65 @@
 
 namespace shale {
 
-Learner::Learner(Decoder& model, Device& device, Communicator& ranks, ShardOptions sharding, AdamWOptions optimizer)
-    : model_(model),
-      device_(device),
-      ranks_(ranks),
-      sharded_(model, device, ranks, sharding),
-      optimizer_(device, ranks, sharded_.shards(), optimizer) {
-  if (sharding.compute == DType::f16) loss_scale_.emplace();
+std::vector<StateShard> weight_state(const ShardedModel& weights) {
+  std::vector<StateShard> state;
+  for (const ParameterShard& shard : weights.shards()) {
+    state.push_back({weight_state_name(shard.name), shard.shape, shard.first, shard.weight});
+  }
+  return state;
 }
 
-StepResult Learner::step(const StepBatches& batches, double rate) {
-  if (!loss_scale_) return attempt(batches, rate, 1);
+Learner::Learner(const Decoder& model, ShardedModel& weights, AdamWOptions optimizer)
+    : model_(model), weights_(weights), optimizer_(weights.device(), weights.ranks(), weights.shards(), optimizer) {}
+
+StepResult Learner::step(const StepBatches& batches, double rate, const std::function<void()>& before_update) {
+  const bool scaled = weights_.compute_dtype() == DType::f16;
   for (;;) {
-    const StepResult result = attempt(batches, rate, loss_scale_->value());
-    if (std::isfinite(result.grad_norm)) {
-      loss_scale_->count_good_step();
+    const float scale = scaled ? progress_.loss_scale.value : 1;
+    const Tensor loss = find_gradients(batches, scale);
+    before_update();
+    const double norm = optimizer_.update(progress_.updates + 1, rate, scale);
+    const StepResult result{loss.download().front(), norm};
+    if (std::isfinite(norm)) {
+      ++progress_.updates;
+      if (scaled) progress_.loss_scale.count_good_step();
       return result;
     }
     // The scale has no part in forward, so it cannot mend a loss that is not finite.
-    if (!std::isfinite(result.loss) || !loss_scale_->lower()) return result;
+    if (!scaled || !std::isfinite(result.loss) || !progress_.loss_scale.lower()) return result;
   }
 }
 
-StepResult Learner::attempt(const StepBatches& batches, double rate, float gradient_scale) {
+std::vector<StateShard> Learner::state() const {
+  std::vector<StateShard> state = weight_state(weights_);
+  for (const auto& [shard, mean, mean_square] : optimizer_.slots()) {
+    state.push_back({"mean/" + shard.name, shard.shape, shard.first, mean});
+    state.push_back({"mean_square/" + shard.name, shard.shape, shard.first, mean_square});
+  }
+  return state;
+}
+
+// Returns the loss.
+Tensor Learner::find_gradients(const StepBatches& batches, float gradient_scale) {
+  Device& device = weights_.device();
   // Every pass on every rank divides by the targets of the whole step, so that plain sums give the mean.
-  const Objective objective{Tensor(device_, DType::f32, {1}), 1.0F / static_cast<float>(larger(batches.targets, 1)),
+  const Objective objective{Tensor(device, DType::f32, {1}), 1.0F / static_cast<float>(larger(batches.targets, 1)),
                             gradient_scale};
-  kernels::clear(device_, objective.total);
+  kernels::clear(device, objective.total);
+  weights_.begin_accumulation(progress_.updates);
   for (const Batch& batch : batches.passes) {
     Tape tape;
     {
-      const auto phase = device_.annotate("forward");
+      const auto phase = device.annotate("forward");
       model_.add_loss(batch, objective, &tape);
     }
-    const auto phase = device_.annotate("backward");
+    const auto phase = device.annotate("backward");
     tape.backward();
-    sharded_.end_pass();
+    weights_.end_pass();
   }
-  sharded_.end_accumulation();
-  ranks_.all_reduce(objective.total, device_.compute_stream());
-  const double norm = optimizer_.step(rate, gradient_scale);
-  return {objective.total.download().front(), norm};
+  weights_.end_accumulation();
+  weights_.ranks().all_reduce(objective.total, device.compute_stream());
+  return objective.total;
 }
 
 }  // namespace shale

@@ -13,26 +13,46 @@ struct StepResult {
   double grad_norm;
 };
 
+// A flat run of elements of a tensor that training must remember, from element `first` of the whole.
+struct StateShard {
+  std::string name;
+  Shape shape;
+  int64_t first;
+  Tensor values;
+};
+
+// The name of a weight among the state.
+inline std::string weight_state_name(const std::string& tensor) { return "weight/" + tensor; }
+std::vector<StateShard> weight_state(const ShardedModel& weights);
+
+// The rest of what training must remember. Random draws follow from the seed and these counts.
+struct LearnerProgress {
+  // Steps that were not skipped.
+  int64_t updates = 0;
+  LossScale loss_scale;
+};
+
 // A sharded model with its optimizer: all that a training step needs, on any device.
 class Learner {
  public:
-  Learner(Decoder& model, Device& device, Communicator& ranks, ShardOptions sharding, AdamWOptions optimizer);
-
-  const ShardedModel& weights() const { return sharded_; }
+  Learner(const Decoder& model, ShardedModel& weights, AdamWOptions optimizer);
 
   // Collective. The host waits for the device once, at the end. In fp16, a step that overflows is done again with a
-  // lower loss scale, so that no rows are lost.
-  StepResult step(const StepBatches& batches, double rate);
+  // lower loss scale, so that no rows are lost. The state does not change until `before_update` has returned.
+  StepResult step(const StepBatches& batches, double rate, const std::function<void()>& before_update = [] {});
+
+  // This rank's weights and moments.
+  std::vector<StateShard> state() const;
+  const LearnerProgress& progress() const { return progress_; }
+  void restore(const LearnerProgress& progress) { progress_ = progress; }
 
  private:
-  StepResult attempt(const StepBatches& batches, double rate, float gradient_scale);
+  Tensor find_gradients(const StepBatches& batches, float gradient_scale);
 
   const Decoder& model_;
-  Device& device_;
-  Communicator& ranks_;
-  ShardedModel sharded_;
+  ShardedModel& weights_;
   AdamW optimizer_;
-  std::optional<LossScale> loss_scale_;
+  LearnerProgress progress_;
 };
 
 }  // namespace shale

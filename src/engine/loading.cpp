@@ -10,24 +10,39 @@
 namespace shale {
 namespace {
 
-// A tied tensor may be stored under any of its names.
+template <class Visit>
+void each_owned_span(const ShardedModel& model, Visit visit) {
+  for (const ShardedUnit& unit : model.units()) {
+    for (const auto& [source, first, count, offset] : unit.layout().spans_of(model.ranks().rank())) {
+      visit(*source, first, unit.weights().slice_columns(offset, count));
+    }
+  }
+}
+
+// Fills a flat tensor piece by piece, with elements `first` onward of a stored one.
+template <class Read>
+void fill(const Tensor& tensor, const std::string& name, int64_t first, Read read) {
+  std::vector<float> buffer(smaller(mib, tensor.size()));
+  for (int64_t done = 0; done < tensor.size(); done += std::ssize(buffer)) {
+    const auto values = std::span(buffer).first(smaller(std::ssize(buffer), tensor.size() - done));
+    read(name, first + done, values);
+    const Tensor part = tensor.slice_columns(done, std::ssize(values));
+    if (part.dtype() == DType::f32) {
+      part.device().upload(std::as_bytes(values), part.data());
+    } else {
+      kernels::copy(part.device(), Tensor::upload(part.device(), values), part);
+    }
+  }
+}
+
+}  // namespace
+
 const StoredTensor* find_stored(const Source& source, const WeightReader& files) {
   for (const std::string& name : source.names) {
     if (const StoredTensor* stored = files.find(name)) return stored;
   }
   return nullptr;
 }
-
-template <class Visit>
-void each_owned_span(const ShardedModel& model, int rank, Visit visit) {
-  for (const ShardedUnit& unit : model.units()) {
-    for (const auto& [source, span] : unit.layout().source_spans(rank)) {
-      visit(*source, span.first, unit.weights().slice_columns(span.shard_offset, span.count));
-    }
-  }
-}
-
-}  // namespace
 
 std::vector<std::string> match_weights(const Module& model, const WeightReader& files,
                                        const std::filesystem::path& folder) {
@@ -58,21 +73,19 @@ std::vector<std::string> match_weights(const Module& model, const WeightReader& 
   return left_over;
 }
 
-void load_weights(const ShardedModel& model, int rank, const WeightReader& files) {
-  std::vector<float> buffer(mib);
-  each_owned_span(model, rank, [&](const Source& source, int64_t first, const Tensor& weights) {
-    const std::string& name = find_stored(source, files)->name;
-    for (int64_t done = 0; done < weights.size(); done += std::ssize(buffer)) {
-      const auto values = std::span(buffer).first(smaller(std::ssize(buffer), weights.size() - done));
-      files.read(name, first + done, values);
-      kernels::copy(weights.device(), Tensor::upload(weights.device(), values),
-                    weights.slice_columns(done, std::ssize(values)));
-    }
+void load_weights(const ShardedModel& model, const WeightReader& files) {
+  each_owned_span(model, [&](const Source& source, int64_t first, const Tensor& weights) {
+    fill(weights, find_stored(source, files)->name, first, std::bind_front(&WeightReader::read, &files));
   });
 }
 
-void draw_weights(const ShardedModel& model, int rank, uint64_t seed) {
-  each_owned_span(model, rank, [&](const Source& source, int64_t first, const Tensor& weights) {
+void load_state(const std::vector<StateShard>& state,
+                const std::function<void(const std::string&, int64_t, std::span<float>)>& read) {
+  for (const StateShard& shard : state) fill(shard.values, shard.name, shard.first, read);
+}
+
+void draw_weights(const ShardedModel& model, uint64_t seed) {
+  each_owned_span(model, [&](const Source& source, int64_t first, const Tensor& weights) {
     uint64_t key = seed;
     for (const char letter : source.names.front()) key = random_bits(key, static_cast<unsigned char>(letter));
     const kernels::Chunks chunks{weights.size()};

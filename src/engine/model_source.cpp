@@ -1,6 +1,15 @@
 #include <shale/engine/model_source.h>
+#include <shale/io/model_folder.h>
 
 namespace shale {
+
+ModelSource ModelSource::open(const Config::Model& model, const World& world) {
+  const auto folder =
+      locate_model(model.path, model.init == ModelInit::random ? Weights::not_needed : Weights::needed, world);
+  std::optional<ModelSource> source;
+  world.together([&] { source.emplace(folder, model.init); });
+  return *std::move(source);
+}
 
 ModelSource::ModelSource(std::filesystem::path model_folder, ModelInit init)
     : folder(std::move(model_folder)), config(read_decoder_config(folder)) {

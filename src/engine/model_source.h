@@ -6,11 +6,15 @@
 #include <shale/io/weights.h>
 #include <shale/models/decoder_config.h>
 #include <shale/nn/module.h>
+#include <shale/runtime/world.h>
 
 namespace shale {
 
 // The Hugging Face folder that a run starts from.
 struct ModelSource {
+  // Collective. A hub id is downloaded if need be.
+  static ModelSource open(const Config::Model& model, const World& world);
+
   ModelSource(std::filesystem::path model_folder, ModelInit init);
 
   // The tensors of an export: under the names and in the dtypes that this folder has them.

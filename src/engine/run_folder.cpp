@@ -1,6 +1,10 @@
-#include <cmath>
+#include <thread>
 
+#include <nlohmann/json.hpp>
+
+#include <shale/engine/checkpoint/folders.h>
 #include <shale/engine/run_folder.h>
+#include <shale/io/json_fields.h>
 #include <shale/runtime/error.h>
 
 namespace shale {
@@ -8,53 +12,95 @@ namespace {
 
 namespace fs = std::filesystem;
 
-File open_metrics(const fs::path& folder) {
+bool has_contents(const fs::path& path) {
+  std::error_code absent;
+  return !fs::is_empty(path, absent) && !absent;
+}
+
+File lock_folder(const fs::path& folder) {
+  using namespace std::chrono_literals;
+  std::optional<File> lock;
   try {
     fs::create_directories(folder);
-    return File(folder / "metrics.jsonl", File::Mode::update);
+    lock.emplace(folder / ".lock", File::Mode::update);
+    // The lock may be writable in a folder that is not.
+    write_file(folder / ".probe", "");
+    fs::remove(folder / ".probe");
   } catch (const std::runtime_error& error) {
     throw InputError("cannot write to output.dir, {}: {}. Choose another folder", folder.string(), error.what());
   }
+  // The ranks of a job that was just killed take a moment to go.
+  for (int attempt = 0; attempt < 30; ++attempt, std::this_thread::sleep_for(100ms)) {
+    if (lock->try_lock()) return *std::move(lock);
+  }
+  throw InputError("another job is using {}. Wait for it, or choose another output.dir", folder.string());
 }
 
-// JSON has no NaN or infinity.
-std::string json_number(double value) { return std::isfinite(value) ? fmt::format("{}", value) : "null"; }
+Settings settings_in(const JsonFields& record, const char* key) {
+  const auto members = record.get<JsonFields>(key).members<std::string>();
+  return {members.begin(), members.end()};
+}
 
 }  // namespace
 
-void RunFolder::check_unused(const Config::Output& output) {
-  if (output.overwrite) return;
-  for (const char* name : {"metrics.jsonl", "config.yaml", "model"}) {
-    std::error_code absent;
-    if (!fs::is_empty(output.dir / name, absent) && !absent) {
-      throw InputError("{} already holds {}. Choose another output.dir, or set output.overwrite to true to replace it",
-                       output.dir.string(), name);
+RunFolder::RunFolder(const Config& config, Settings identity, int64_t steps)
+    : config_(config), folder_(config.output.dir), identity_(std::move(identity)), steps_(steps), start_(examine()) {
+  if (start_ == Start::finished) return;
+  lock_ = lock_folder(folder_);
+  // Another job may have ended since the first look.
+  start_ = examine();
+}
+
+RunFolder::Start RunFolder::examine() {
+  const bool recorded = has_contents(folder_ / "run.json");
+  const bool resumable = !CheckpointFolders(folder_).steps().empty();
+  if (!recorded) {
+    // Checkpoints say themselves which run they are of.
+    if (resumable) return Start::resume;
+    for (const char* name : {Metrics::file_name, "config.yaml", "model"}) {
+      if (has_contents(folder_ / name)) return replace_or_refuse(name);
     }
+    return Start::afresh;
   }
+
+  const JsonFields record(folder_ / "run.json");
+  record_ = {settings_in(record, "identity"), settings_in(record, "tuning"), record.get<int64_t>("finished_steps"),
+             record.get<bool>("exported")};
+  if (const std::string other = differences(record_.identity, identity_); !other.empty()) {
+    return replace_or_refuse("a different run" + other);
+  }
+  if (record_.finished_steps == 0 || (resumable && steps_ > record_.finished_steps)) return Start::resume;
+
+  const bool same = resumable && steps_ == record_.finished_steps && changes().empty();
+  if (!same || config_.output.overwrite) {
+    return replace_or_refuse(fmt::format("a finished run of {} steps{}{}", record_.finished_steps,
+                                         resumable ? "" : ", with no checkpoint to go on from", changes()));
+  }
+  const bool has_export = record_.exported && has_contents(folder_ / "model");
+  return has_export || !config_.output.export_model ? Start::finished : Start::resume;
 }
 
-RunFolder::RunFolder(const Config::Output& output, std::string config_yaml)
-    : folder_(output.dir), config_yaml_(std::move(config_yaml)), metrics_(open_metrics(folder_)) {
-  if (!metrics_.try_lock()) {
-    throw InputError("another job is writing to {}. Wait for it, or choose another output.dir", folder_.string());
-  }
-  // Another job may have come and gone since the first look.
-  check_unused(output);
+RunFolder::Start RunFolder::replace_or_refuse(const std::string& contents) const {
+  if (config_.output.overwrite) return Start::afresh;
+  throw InputError("{} already holds {}. Choose another output.dir, or set output.overwrite to true to replace it",
+                   folder_.string(), contents);
 }
 
-void RunFolder::append(const StepRecord& record) {
-  if (metrics_size_ == 0) {
-    write_file(folder_ / "config.yaml", config_yaml_);
-    metrics_.resize(0);
-  }
-  const std::string line =
-      fmt::format(R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens": {}, "step_seconds": {:.6f}, )"
-                  R"("peak_memory_bytes": {}}})"
-                  "\n",
-                  record.step, json_number(record.loss), json_number(record.grad_norm), record.lr, record.tokens,
-                  record.step_seconds, record.peak_memory_bytes);
-  metrics_.write(metrics_size_, line);
-  metrics_size_ += std::ssize(line);
+Metrics RunFolder::begin(const std::string& config_yaml, int64_t last_step) {
+  if (start_ == Start::afresh) CheckpointFolders(folder_).keep_newest(0);
+  write({identity_, tuning_of(config_)});
+  write_file(folder_ / "config.yaml", config_yaml);
+  return {folder_, last_step};
+}
+
+void RunFolder::mark_finished() { write({identity_, tuning_of(config_), steps_, config_.output.export_model}); }
+
+void RunFolder::write(const Record& record) const {
+  const Json json{{"identity", record.identity},
+                  {"tuning", record.tuning},
+                  {"finished_steps", record.finished_steps},
+                  {"exported", record.exported}};
+  write_file(folder_ / "run.json", json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
 }  // namespace shale

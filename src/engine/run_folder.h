@@ -1,37 +1,48 @@
 #pragma once
 
-#include <shale/engine/config.h>
-#include <shale/io/file.h>
+#include <shale/engine/metrics.h>
+#include <shale/engine/run_identity.h>
 
 namespace shale {
 
-struct StepRecord {
-  int64_t step;
-  double loss;
-  double grad_norm;
-  double lr;
-  int64_t tokens;
-  double step_seconds;
-  int64_t peak_memory_bytes;
-};
-
-// output.dir, as rank 0 sees it. Nothing in it changes until the first step is done, so a run that fails to start
-// costs no earlier result.
+// output.dir, as rank 0 sees it. Nothing in it changes before `begin`, so a job that fails to start costs no earlier
+// result.
 class RunFolder {
  public:
-  // Throws if the folder holds a result that may not be replaced. It touches nothing.
-  static void check_unused(const Config::Output& output);
+  enum class Start : uint8_t { afresh, resume, finished };
 
-  // Makes the folder, and keeps other jobs out of it.
-  RunFolder(const Config::Output& output, std::string config_yaml);
+  // Makes the folder and keeps other jobs out of it. Throws if it holds results that this job may not replace.
+  RunFolder(const Config& config, Settings identity, int64_t steps);
 
-  void append(const StepRecord& record);
+  Start start() const { return start_; }
+  // The settings that differ from those of the job that is resumed.
+  std::string changes() const { return differences(record_.tuning, tuning_of(config_)); }
+
+  // Removes what this job replaces: all of another run, or this run's metrics after `last_step`.
+  Metrics begin(const std::string& config_yaml, int64_t last_step);
+  void mark_finished();
 
  private:
+  // run.json
+  struct Record {
+    Settings identity;
+    Settings tuning;
+    // 0 while the run is unfinished.
+    int64_t finished_steps = 0;
+    bool exported = false;
+  };
+
+  Start examine();
+  Start replace_or_refuse(const std::string& contents) const;
+  void write(const Record& record) const;
+
+  const Config& config_;
   std::filesystem::path folder_;
-  std::string config_yaml_;
-  File metrics_;
-  int64_t metrics_size_ = 0;
+  Settings identity_;
+  int64_t steps_;
+  Record record_;
+  Start start_;
+  std::optional<File> lock_;
 };
 
 }  // namespace shale

@@ -1,29 +1,31 @@
 #include <cmath>
 #include <future>
+#include <sstream>
 
-#include <omp.h>
-
-#include <shale/engine/console.h>
+#include <shale/engine/checkpoint/reader.h>
+#include <shale/engine/checkpoint/saver.h>
 #include <shale/engine/datasets.h>
+#include <shale/engine/evaluation.h>
 #include <shale/engine/export.h>
-#include <shale/engine/hardware.h>
-#include <shale/engine/learner.h>
 #include <shale/engine/loading.h>
+#include <shale/engine/run_folder.h>
+#include <shale/engine/stop_requests.h>
 #include <shale/engine/trainer.h>
-#include <shale/io/model_folder.h>
 #include <shale/runtime/profile.h>
 
 namespace shale {
 namespace {
 
-DType compute_dtype(Precision precision, const Device& device, const World& world) {
-  if (precision == Precision::automatic) {
-    // Hosts may differ, but all ranks must gather weights in one dtype.
-    const bool bf16 = world.broadcast(device.has_fast_bf16() ? "yes" : "no") == "yes";
-    return bf16 ? DType::bf16 : DType::f32;
+Datasets open_data(Job& job) {
+  const DecoderConfig& model = job.source().config;
+  Datasets data = open_datasets(job.config.data, job.source().folder, model.vocab, Wanted::both, job.world);
+  job.console.say("Data: " + data.train->summary());
+  if (data.eval) job.console.say("Evaluation data: " + data.eval->summary());
+  if (data.train->longest_row() > model.max_positions) {
+    job.console.say(fmt::format("The longest row has {} tokens, more than the {} positions that the model was made for",
+                                data.train->longest_row(), model.max_positions));
   }
-  if (precision == Precision::fp32) return DType::f32;
-  return precision == Precision::fp16 ? DType::f16 : DType::bf16;
+  return data;
 }
 
 int64_t step_count(const Config::Train& train, const Batches& batches) {
@@ -32,156 +34,214 @@ int64_t step_count(const Config::Train& train, const Batches& batches) {
   return train.steps.value_or(larger(1, std::llround(std::ceil(steps - 1e-9))));
 }
 
-int64_t largest_on_any_rank(int64_t value, const World& world) {
-  for (const std::string& other : world.all_gather(std::to_string(value))) value = larger(value, std::stoll(other));
-  return value;
-}
+// What the ranks tell one another after each step.
+struct News {
+  int64_t peak_bytes;
+  bool save_written;
+  std::string stop_reason;
 
-// The stages of a run. Each checks its input on all ranks together, the cheapest checks first.
+  News of_all_ranks(const World& world) const {
+    News all = *this;
+    for (const std::string& text : world.all_gather(fmt::format("{} {:d}{}", peak_bytes, save_written, stop_reason))) {
+      News theirs{};
+      char written = 0;
+      std::istringstream fields(text);
+      std::getline(fields >> theirs.peak_bytes >> written, theirs.stop_reason);
+      all = {larger(all.peak_bytes, theirs.peak_bytes), all.save_written && written == '1',
+             std::max(all.stop_reason, theirs.stop_reason)};
+    }
+    return all;
+  }
+};
+
 class Run {
  public:
-  Run(const Config& config, const World& world)
-      : config_(config), world_(world), console_(world.rank() == 0), hardware_(config.train.device, world) {}
+  Run(Job& job, const std::string& config_yaml, StopRequests& stop_requests)
+      : job_(job),
+        config_(job.config),
+        world_(job.world),
+        config_yaml_(config_yaml),
+        stop_requests_(stop_requests),
+        data_(open_data(job)),
+        batches_(job.batches(*data_.train, config_.train.global_batch, config_.data.shuffle)),
+        steps_(step_count(config_.train, batches_)) {}
 
-  void complete(const std::string& config_yaml) {
-    on_first_rank([&] { RunFolder::check_unused(config_.output); });
-    world_.together([&] {
-      if (config_.train.precision != Precision::fp8 || device().multiplies_fp8()) return;
-      throw InputError("fp8 needs compute capability 8.9, which {} lacks. Set train.precision to bf16",
-                       device().description());
-    });
-    console_.say(hardware_.summary);
-    declare_model();
-    const Batches batches = open_data();
-    materialize();
-    on_first_rank([&] { folder_.emplace(config_.output, config_yaml); });
-    take_steps(batches);
-    if (!config_.output.export_model) return;
-    const std::filesystem::path destination = config_.output.dir / "model";
-    export_model(*model_, learner_->weights(), *source_, destination, world_);
-    console_.say(fmt::format("Exported the model to {}", destination.string()));
+  Ending complete() {
+    const RunFolder::Start start = claim_folder();
+    if (start == RunFolder::Start::finished) {
+      job_.console.say(
+          fmt::format("{} holds this run, finished. Raise train.steps to go on", config_.output.dir.string()));
+      return Ending::finished;
+    }
+    materialize(start == RunFolder::Start::resume);
+    if (!take_steps()) return Ending::stopped_with_checkpoint;
+    if (config_.output.export_model) {
+      job_.watchdog().enter("the export");
+      export_shards(job_, config_.output.dir / "model");
+    }
+    world_.on_first_rank([&] { folder_->mark_finished(); });
+    return Ending::finished;
   }
 
  private:
-  void declare_model() {
-    const bool random = config_.model.init == ModelInit::random;
-    const auto folder = locate_model(config_.model.path, random ? Weights::not_needed : Weights::needed, world_);
-    std::vector<std::string> unused;
-    world_.together([&] {
-      source_.emplace(folder, config_.model.init);
-      model_.emplace(source_->config, config_.train.precision == Precision::fp8);
-      if (!random) unused = match_weights(*model_, *source_->weights, folder);
-    });
-    console_.say(fmt::format("Model: {}, {} layers, {:.1f} million parameters{}", source_->config.family,
-                             source_->config.layers, static_cast<double>(model_->parameter_count()) / 1e6,
-                             random ? ", drawn at random" : ""));
-    if (!unused.empty()) {
-      console_.say(
-          fmt::format("Not in the model that config.json describes, so neither trained nor exported: {} and {} "
-                      "more tensors",
-                      unused.front(), unused.size() - 1));
-    }
+  RunFolder::Start claim_folder() {
+    world_.together([&] { identity_ = identity_of(config_, job_.source(), *data_.train); });
+    world_.on_first_rank([&] { folder_.emplace(config_, identity_, steps_); });
+    return static_cast<RunFolder::Start>(
+        world_.broadcast(folder_ ? std::string{static_cast<char>(folder_->start())} : "")[0]);
   }
 
-  Batches open_data() {
-    const Dataset dataset =
-        *open_datasets(config_.data, source_->folder, source_->config.vocab, Wanted::both, world_).train;
-    console_.say("Data: " + dataset.summary());
-    if (dataset.longest_row() > source_->config.max_positions) {
-      console_.say(fmt::format("The longest row has {} tokens, more than the {} positions that the model was made for",
-                               dataset.longest_row(), source_->config.max_positions));
-    }
-    return {dataset,
-            {config_.train.global_batch, config_.train.micro_batch * config_.data.seq_len, config_.data.shuffle, seed(),
-             world_.rank(), world_.size()}};
+  void materialize(bool resume) {
+    saver_.emplace(config_, identity_, job_.device().kind(), world_);
+    if (config_.checkpoint.every > 0) saver_->check_folder_is_shared();
+    ShardedModel& weights = job_.shard(true);
+    const auto& [lr, betas, eps, weight_decay, clip_norm, state] = config_.optimizer;
+    const AdamWOptions options{betas[0],     betas[1],  eps,
+                               weight_decay, clip_norm, static_cast<uint64_t>(config_.train.seed)};
+    world_.together([&] { learner_.emplace(job_.model(), weights, options); });
+    if (resume) load_checkpoint();
+    if (resumed_step_ == 0) job_.load_source_weights();
   }
 
-  void materialize() {
-    const Config::Optimizer& optimizer = config_.optimizer;
-    const ShardOptions sharding{compute_dtype(config_.train.precision, device(), world_),
-                                optimizer.state == OptimizerState::bf16 ? DType::bf16 : DType::f32, seed()};
-    world_.together([&] {
-      learner_.emplace(*model_, device(), *hardware_.ranks, sharding,
-                       AdamWOptions{optimizer.betas[0], optimizer.betas[1], optimizer.eps, optimizer.weight_decay,
-                                    optimizer.clip_norm, seed()});
-      if (source_->weights) {
-        load_weights(learner_->weights(), world_.rank(), *source_->weights);
-      } else {
-        draw_weights(learner_->weights(), world_.rank(), seed());
+  void load_checkpoint() {
+    const CheckpointFolders checkpoints(config_.output.dir);
+    resumed_step_ = use_newest_checkpoint(checkpoints, identity_, world_, job_.console, [&](CheckpointReader& reader) {
+      if (reader.manifest().step > steps_) {
+        throw InputError(
+            "{} has a checkpoint of step {}, past this run's {} steps. Raise train.steps, or choose another "
+            "output.dir",
+            config_.output.dir.string(), reader.manifest().step, steps_);
       }
-      device().synchronize();
+      load_state(learner_->state(), std::bind_front(&CheckpointReader::read, &reader));
+      learner_->restore(reader.manifest().progress);
     });
-    console_.say(fmt::format("Training in {}, with {:.2f} GiB of {} state a rank",
-                             config_.train.precision == Precision::fp8 ? "fp8" : name_of(sharding.compute),
-                             static_cast<double>(device().peak_bytes()) / gib, name_of(sharding.stored)));
+    if (resumed_step_ == 0) return job_.console.say("The last job left no checkpoint, so the run starts again");
+    world_.on_first_rank([&] {
+      for (const int64_t step : checkpoints.steps()) {
+        if (step > resumed_step_) checkpoints.set_aside(step);
+      }
+      job_.console.say(fmt::format("Resuming after step {}{}", resumed_step_, folder_->changes()));
+    });
   }
 
-  void take_steps(const Batches& batches) {
+  // False if the run was asked to stop before its end.
+  bool take_steps() {
     using Clock = std::chrono::steady_clock;
-    const int64_t steps = step_count(config_.train, batches);
     const auto prepare = [&](int64_t step) {
-      return std::async(std::launch::async, [&batches, step] { return batches.step(step); });
+      return std::async(std::launch::async, [this, step] { return batches_.step(step); });
     };
-    auto upcoming = prepare(1);
-    auto started = Clock::now();
-    for (int64_t step = 1; step <= steps; ++step) {
-      const StepBatches current = upcoming.get();
-      if (step < steps) upcoming = prepare(step + 1);
-      // The first step builds plans, which would swamp the table.
-      if (config_.train.profile && step == smaller(2, steps)) device().profile_into(&profile_);
+    auto upcoming = prepare(resumed_step_ + 1);
+    if (resumed_step_ == 0 && data_.eval) first_evaluation_ = evaluate_after(0);
+    stop_requests_.note_sigterm_too();
 
-      const double rate = config_.optimizer.lr * config_.schedule.factor(step, steps);
-      const StepResult result = learner_->step(current, rate);
-      const int64_t peak = largest_on_any_rank(device().peak_bytes(), world_);
-      const auto previous = std::exchange(started, Clock::now());
-      const StepRecord record{step, result.loss,    result.grad_norm,
-                              rate, current.tokens, std::chrono::duration<double>(started - previous).count(),
-                              peak};
-      on_first_rank([&] { folder_->append(record); });
-      console_.show_progress(record, steps);
-      note_if_skipped(record);
-      profile_.collect();
+    std::string stop_reason;
+    int64_t step = resumed_step_;
+    while (step < steps_ && stop_reason.empty()) {
+      const auto started = Clock::now();
+      job_.watchdog().enter(fmt::format("step {}", ++step));
+      const StepBatches batches = upcoming.get();
+      if (step < steps_) upcoming = prepare(step + 1);
+      // The first step builds plans, which would swamp the table.
+      if (config_.train.profile && step == smaller(resumed_step_ + 2, steps_)) job_.device().profile_into(&profile_);
+
+      const double rate = config_.optimizer.lr * config_.schedule.factor(step, steps_);
+      const auto [loss, norm] = learner_->step(batches, rate, [&] { saver_->release_state(); });
+      const double seconds = std::chrono::duration<double>(Clock::now() - started).count();
+      stop_reason = end_step({step, loss, norm, rate, batches.tokens, seconds});
     }
-    if (config_.train.profile) console_.say(profile_.table());
+    saver_->complete();
+    job_.device().profile_into(nullptr);
+    if (config_.train.profile) job_.console.say(profile_.table());
+    if (step == steps_) return true;
+    job_.console.say(fmt::format("Stopped by {}, with a checkpoint of step {}. The same command goes on from there",
+                                 stop_reason, step));
+    return false;
   }
 
-  void note_if_skipped(const StepRecord& record) {
+  // Logs, evaluates and saves. Returns the reason to stop, if there is one.
+  std::string end_step(StepRecord record) {
+    const auto due = [&](int64_t every) { return record.step == steps_ || (every > 0 && record.step % every == 0); };
+    News news{job_.device().peak_bytes(), saver_->part_written(),
+              stop_requests_.reason(record.step_seconds, world_.rank() == 0)};
+    job_.watchdog().limit("the end of the step", [&] {
+      news = news.of_all_ranks(world_);
+      record.peak_memory_bytes = news.peak_bytes;
+      world_.on_first_rank([&] { metrics().append(record); });
+    });
+    job_.console.show_progress(record, steps_);
+    const bool updated = check_finite(record);
+    if (data_.eval && due(config_.train.eval_every)) {
+      const double loss = evaluate_after(record.step);
+      world_.on_first_rank([&] { metrics().append_evaluation(record.step, loss); });
+    }
+    profile_.collect();
+
+    // A state that gives steps which are not finite must not push out the checkpoints before it.
+    if (news.save_written && updated) saver_->complete();
+    const bool regular = config_.checkpoint.every > 0 && due(config_.checkpoint.every);
+    if ((regular && (updated || record.step == steps_)) || !news.stop_reason.empty()) {
+      // A checkpoint must never be ahead of the metrics.
+      world_.on_first_rank([&] { metrics().sync(); });
+      saver_->start(record.step, *learner_);
+    }
+    return news.stop_reason;
+  }
+
+  bool check_finite(const StepRecord& record) {
     constexpr int most_in_a_row = 3;
     skipped_in_a_row_ = std::isfinite(record.grad_norm) ? 0 : skipped_in_a_row_ + 1;
-    if (skipped_in_a_row_ == 0) return;
-    console_.say(fmt::format("Step {} was skipped, because its gradient is not finite", record.step));
-    if (skipped_in_a_row_ < most_in_a_row) return;
+    if (skipped_in_a_row_ == 0) return true;
+    job_.console.say(fmt::format("Step {} was skipped, because its gradient is not finite", record.step));
+    if (skipped_in_a_row_ < most_in_a_row) return false;
     throw SharedFailure(fmt::format("the gradient was not finite in {} steps in a row, up to step {}. Lower "
                                     "optimizer.lr, or choose a wider train.precision",
                                     most_in_a_row, record.step),
                         false);
   }
 
-  void on_first_rank(const std::function<void()>& work) const {
-    world_.together([&] {
-      if (world_.rank() == 0) work();
-    });
+  double evaluate_after(int64_t step) {
+    job_.watchdog().enter(fmt::format("the evaluation after step {}", step));
+    const double loss = mean_loss(job_, *data_.eval);
+    job_.console.say(fmt::format("Evaluation after step {}: {}", step, describe_evaluation(loss)));
+    return loss;
   }
-  Device& device() const { return *hardware_.device; }
-  uint64_t seed() const { return config_.train.seed; }
 
+  // On rank 0. The folder is left alone until a step has succeeded.
+  Metrics& metrics() {
+    if (!metrics_) {
+      metrics_ = folder_->begin(config_yaml_, resumed_step_);
+      if (first_evaluation_) metrics_->append_evaluation(0, *first_evaluation_);
+    }
+    return *metrics_;
+  }
+
+  Job& job_;
   const Config& config_;
   const World& world_;
-  Console console_;
-  Hardware hardware_;
-  Profile profile_;
-  std::optional<ModelSource> source_;
-  std::optional<Decoder> model_;
-  std::optional<Learner> learner_;
+  const std::string& config_yaml_;
+  StopRequests& stop_requests_;
+  Datasets data_;
+  Batches batches_;
+  int64_t steps_;
+  Settings identity_;
+
   std::optional<RunFolder> folder_;
+  std::optional<Metrics> metrics_;
+  std::optional<Learner> learner_;
+  std::optional<Saver> saver_;
+  Profile profile_;
+  std::optional<double> first_evaluation_;
+  int64_t resumed_step_ = 0;
   int skipped_in_a_row_ = 0;
 };
 
 }  // namespace
 
-void train(const Config& config, const std::string& config_yaml, const World& world) {
-  Run run(config, world);
-  world.or_abort([&] { run.complete(config_yaml); });
+Ending train(const Config& config, const std::string& config_yaml, const World& world) {
+  StopRequests stop_requests(config);
+  Ending ending = Ending::finished;
+  Job::run(config, world, [&](Job& job) { ending = Run(job, config_yaml, stop_requests).complete(); });
+  return ending;
 }
 
 }  // namespace shale

@@ -7,8 +7,10 @@
 
 namespace shale {
 
-// Collective: a whole run, from the model's folder to its export. `config_yaml` is saved with the results. Bad input
-// is a SharedFailure, thrown before the first step; a failure of one rank in mid-run ends the job.
-void train(const Config& config, const std::string& config_yaml, const World& world);
+enum class Ending : uint8_t { finished, stopped_with_checkpoint };
+
+// Collective: a whole run, or what is left of it in output.dir, up to its export. `config_yaml` is saved with the
+// results. Bad input is a SharedFailure, thrown before the first step; a failure of one rank in mid-run ends the job.
+Ending train(const Config& config, const std::string& config_yaml, const World& world);
 
 }  // namespace shale

@@ -1,9 +1,13 @@
 find_package(CURL REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+pkg_check_modules(checksums REQUIRED IMPORTED_TARGET libisal libxxhash)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 
 shale_layer(io
-  SOURCES file.cpp json.cpp json_fields.cpp model_files.cpp model_folder.cpp safetensors.cpp staged_folder.cpp
+  SOURCES checksum.cpp event_file.cpp
+          file.cpp json.cpp json_fields.cpp model_files.cpp model_folder.cpp safetensors.cpp staged_folder.cpp
           weights.cpp hub/http.cpp hub/hub.cpp hub/remote.cpp hub/settings.cpp
   USES runtime
-  LIBRARIES CURL::libcurl OpenSSL::Crypto)
+  LIBRARIES CURL::libcurl OpenSSL::Crypto PkgConfig::checksums)
+target_include_directories(shale_io SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(shale_io PUBLIC nlohmann_json::nlohmann_json)

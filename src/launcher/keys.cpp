@@ -21,7 +21,7 @@ constexpr Reals passes{positive.low, 1e6, "above 0 and at most 1000000"};
 }  // namespace
 
 std::vector<Key> keys_of(Config& config) {
-  auto& [model, data, train, optimizer, schedule, output] = config;
+  auto& [model, data, train, optimizer, schedule, parallel, checkpoint, output] = config;
   return {
       {"model", "path", path(model.path), {"model_name_or_path", "base_model", "name"}},
       {"model", "init", choice(model.init, {"pretrained", "random"})},
@@ -44,6 +44,8 @@ std::vector<Key> keys_of(Config& config) {
       {"train", "device", choice(train.device, {"auto", "cpu", "cuda"})},
       {"train", "recompute", only("none"), {"gradient_checkpointing"}},
       {"train", "seed", number(train.seed, {0, std::numeric_limits<int64_t>::max()})},
+      {"train", "eval_every", number(train.eval_every, {0, most_steps}), {"eval_steps"}},
+      {"train", "time_limit_minutes", number(train.time_limit_minutes, positive), {"max_time"}},
       {"train", "profile", flag(train.profile)},
 
       {"optimizer", "name", only("adamw")},
@@ -63,7 +65,7 @@ std::vector<Key> keys_of(Config& config) {
       {"parallel", "replicate", only("1")},
       {"parallel", "tensor", only("1")},
       {"parallel", "expert", only("1")},
-      {"parallel", "timeout_seconds", unsupported()},
+      {"parallel", "timeout_seconds", number(parallel.timeout_seconds, {1, 1e9, "that is 1 or more"})},
 
       {"offload", "params", only("none")},
       {"offload", "optimizer", only("none")},
@@ -74,8 +76,9 @@ std::vector<Key> keys_of(Config& config) {
       {"lora", "alpha", unsupported()},
       {"lora", "targets", unsupported()},
 
-      {"checkpoint", "every", only("0"), {"save_steps"}},
-      {"checkpoint", "keep", unsupported()},
+      {"checkpoint", "every", number(checkpoint.every, {0, most_steps}), {"save_steps"}},
+      {"checkpoint", "keep", number(checkpoint.keep, {1, most_steps}), {"save_total_limit"}},
+      {"checkpoint", "staging_mib", number(checkpoint.staging_mib, Integers{0, most_steps})},
 
       {"generate", "max_new_tokens", unsupported()},
       {"generate", "temperature", unsupported()},

@@ -5,6 +5,8 @@
 #include <CLI/CLI.hpp>
 
 #include <shale/engine/doctor.h>
+#include <shale/engine/evaluation.h>
+#include <shale/engine/export.h>
 #include <shale/engine/show_data.h>
 #include <shale/engine/trainer.h>
 #include <shale/launcher/config_yaml.h>
@@ -13,7 +15,7 @@
 namespace shale {
 namespace {
 
-enum ExitStatus : uint8_t { done = 0, failed = 1, bad_input = 2 };
+enum ExitStatus : uint8_t { done = 0, failed = 1, bad_input = 2, requeue = 75 };
 
 void print_error(const std::string& message) {
   std::fflush(stdout);
@@ -51,13 +53,18 @@ int launch(int argc, char** argv) {
 
   std::string file;
   std::vector<std::string> overrides;
-  const auto add_config_command = [&](const char* name, const char* description) {
+  const auto add_config_command = [&](const char* name, const char* description, std::string* folder = nullptr) {
     CLI::App* command = app.add_subcommand(name, description);
     command->add_option("CONFIG", file, "A YAML file")->required();
+    if (folder != nullptr) command->add_option("OUT", *folder, "A new folder")->required();
     command->add_option("OVERRIDES", overrides, "Settings that replace the file's, each as section.key=value");
     return command;
   };
   add_config_command("train", "Train a model, and export it as a Hugging Face folder");
+  const CLI::App* eval_command = add_config_command("eval", "Find the loss of the newest checkpoint, or of the model");
+  std::string destination;
+  const CLI::App* export_command =
+      add_config_command("export", "Write the newest checkpoint as a Hugging Face folder", &destination);
 
   ShowDataOptions showing;
   CLI::App* data_command = add_config_command("data", "Show rows as the model will see them, with the targets marked");
@@ -83,12 +90,16 @@ int launch(int argc, char** argv) {
     return run([&](const World&) { throw SharedFailure(fmt::format("{}; see shale --help", mistake.what()), true); });
   }
   if (doctor_command->parsed()) return run([&](const World& world) { doctor(devices.at(device), world); });
-  return run([&](const World& world) {
+  Ending ending = Ending::finished;
+  const ExitStatus status = run([&](const World& world) {
     const std::string yaml = share_config(file, overrides, world);
     const Config config = parse_config(yaml, file);
     if (data_command->parsed()) return show_data(config, showing, world);
-    train(config, yaml, world);
+    if (eval_command->parsed()) return evaluate(config, world);
+    if (export_command->parsed()) return export_checkpoint(config, destination, world);
+    ending = train(config, yaml, world);
   });
+  return ending == Ending::stopped_with_checkpoint ? requeue : status;
 }
 
 }  // namespace

@@ -8,19 +8,22 @@
 
 namespace shale {
 
-AdamW::AdamW(Device& device, Communicator& ranks, std::vector<ParameterShard> shards, AdamWOptions options)
-    : device_(device), ranks_(ranks), shards_(std::move(shards)), options_(options) {
-  for (const ParameterShard& shard : shards_) {
-    for (std::vector<Tensor>* moments : {&means_, &mean_squares_}) {
-      kernels::clear(device, moments->emplace_back(device, shard.weight.dtype(), shard.weight.shape()));
-    }
+AdamW::AdamW(Device& device, Communicator& ranks, const std::vector<ParameterShard>& shards, AdamWOptions options)
+    : device_(device), ranks_(ranks), options_(options) {
+  for (const ParameterShard& shard : shards) {
+    const auto zeros = [&] {
+      Tensor moment(device, shard.weight.dtype(), shard.weight.shape());
+      kernels::clear(device, moment);
+      return moment;
+    };
+    slots_.push_back({shard, zeros(), zeros()});
   }
 }
 
-double AdamW::step(double rate, double gradient_scale) {
+double AdamW::update(int64_t number, double rate, double gradient_scale) {
   const auto phase = device_.annotate("optimizer");
   const Tensor squares = squared_norm();
-  const auto step = static_cast<double>(steps_taken_ + 1);
+  const auto step = static_cast<double>(number);
   kernels::AdamW::Coefficients by{
       .unscale = static_cast<float>(1 / gradient_scale),
       .clip_norm = static_cast<float>(options_.clip_norm),
@@ -31,18 +34,15 @@ double AdamW::step(double rate, double gradient_scale) {
       .eps = static_cast<float>(options_.eps),
       .step_size = static_cast<float>(rate / (1 - std::pow(options_.beta1, step))),
       .rms_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(options_.beta2, step)))};
-  const uint64_t step_key = random_bits(random_bits(options_.seed, ranks_.rank()), steps_taken_);
-  for (size_t i = 0; i < shards_.size(); ++i) {
-    const auto& [weight, gradient, dimensions] = shards_[i];
-    const kernels::Chunks chunks{weight.size()};
-    by.kept = static_cast<float>(dimensions > 1 ? 1 - rate * options_.weight_decay : 1);
-    kernels::launch<kernels::AdamW>(device_, weight.dtype(), chunks.grid(), weight, means_[i], mean_squares_[i],
-                                    gradient, squares, chunks, by, random_bits(step_key, i));
+  uint64_t key = random_bits(random_bits(options_.seed, ranks_.rank()), number);
+  for (const auto& [shard, mean, mean_square] : slots_) {
+    const kernels::Chunks chunks{mean.size()};
+    by.kept = static_cast<float>(shard.shape.size() > 1 ? 1 - rate * options_.weight_decay : 1);
+    key = random_bits(key, 0);
+    kernels::launch<kernels::AdamW>(device_, mean.dtype(), chunks.grid(), shard.weight, mean, mean_square,
+                                    shard.gradient, squares, chunks, by, key);
   }
-
-  const double norm = std::sqrt(squares.download().front()) / gradient_scale;
-  if (std::isfinite(norm)) ++steps_taken_;
-  return norm;
+  return std::sqrt(squares.download().front()) / gradient_scale;
 }
 
 Tensor AdamW::squared_norm() {
@@ -50,12 +50,12 @@ Tensor AdamW::squared_norm() {
   // Each shard's results start on a 16-byte boundary.
   const auto room_for = [&](const ParameterShard& shard) { return round_up(chunks_of(shard).grid().items, 4); };
   int64_t room = 0;
-  for (const ParameterShard& shard : shards_) room += room_for(shard);
+  for (const Slot& slot : slots_) room += room_for(slot.shard);
   const Tensor partials(device_, DType::f32, {room});
   kernels::clear(device_, partials);
 
   int64_t filled = 0;
-  for (const ParameterShard& shard : shards_) {
+  for (const auto& [shard, mean, mean_square] : slots_) {
     kernels::launch<kernels::SumSquares>(device_, shard.gradient.dtype(), chunks_of(shard).grid(), shard.gradient,
                                          partials.slice_columns(filled, room_for(shard)), chunks_of(shard));
     filled += room_for(shard);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include <shale/runtime/communicator.h>
@@ -7,12 +8,14 @@
 
 namespace shale {
 
-// This rank's part of one parameter. Both tensors are flat, and of one dtype.
+// This rank's part of one of a checkpoint's tensors, from its element `first`. Both tensors are flat, and of one dtype.
 struct ParameterShard {
   Tensor weight;
   Tensor gradient;
-  // Of the whole parameter.
-  int dimensions;
+  // Of the whole.
+  Shape shape;
+  std::string name;
+  int64_t first = 0;
 };
 
 struct AdamWOptions {
@@ -30,22 +33,28 @@ struct AdamWOptions {
 // PyTorch's AdamW and clip_grad_norm_, on shards. The moments have the dtype of the weights.
 class AdamW {
  public:
-  AdamW(Device& device, Communicator& ranks, std::vector<ParameterShard> shards, AdamWOptions options);
+  struct Slot {
+    ParameterShard shard;
+    Tensor mean;
+    Tensor mean_square;
+  };
 
-  // Collective. Takes a step with gradients that are `gradient_scale` times too large, and returns their true norm
-  // before clipping; for that, it waits for the device. If the norm is not finite, nothing changes on any rank.
-  double step(double rate, double gradient_scale = 1);
+  AdamW(Device& device, Communicator& ranks, const std::vector<ParameterShard>& shards, AdamWOptions options);
+
+  const std::vector<Slot>& slots() const { return slots_; }
+
+  // Collective. Makes update `number`, counted from 1, with gradients that are `gradient_scale` times too large.
+  // Returns their true norm before clipping; for that, it waits for the device. If the norm is not finite, nothing
+  // changes on any rank.
+  double update(int64_t number, double rate, double gradient_scale = 1);
 
  private:
   Tensor squared_norm();
 
   Device& device_;
   Communicator& ranks_;
-  std::vector<ParameterShard> shards_;
-  std::vector<Tensor> means_;
-  std::vector<Tensor> mean_squares_;
+  std::vector<Slot> slots_;
   AdamWOptions options_;
-  int64_t steps_taken_ = 0;
 };
 
 }  // namespace shale

@@ -18,28 +18,19 @@ ShardLayout::ShardLayout(const Unit& unit, int ranks) : unit_(&unit), ranks_(ran
   shard_size_ = round_up(ceil_div(end, ranks), grain);
 }
 
-ShardLayout::Span ShardLayout::span_of(size_t parameter, int rank) const {
-  return owned(offsets_[parameter], unit_->parameters()[parameter].size(), rank);
-}
-
-std::vector<ShardLayout::SourceSpan> ShardLayout::source_spans(int rank) const {
-  std::vector<SourceSpan> spans;
+std::vector<ShardLayout::Span> ShardLayout::spans_of(int rank) const {
+  const int64_t shard_begin = rank * shard_size_;
+  std::vector<Span> spans;
   for (size_t parameter = 0; parameter < offsets_.size(); ++parameter) {
     int64_t offset = offsets_[parameter];
     for (const Source& source : unit_->parameters()[parameter].sources()) {
-      const Span span = owned(offset, source.count, rank);
-      if (span.count > 0) spans.push_back({&source, {source.first + span.first, span.count, span.shard_offset}});
+      const int64_t begin = larger(offset, shard_begin);
+      const int64_t end = smaller(offset + source.count, shard_begin + shard_size_);
+      if (end > begin) spans.push_back({&source, source.first + begin - offset, end - begin, begin - shard_begin});
       offset += source.count;
     }
   }
   return spans;
-}
-
-ShardLayout::Span ShardLayout::owned(int64_t offset, int64_t count, int rank) const {
-  const int64_t shard_begin = rank * shard_size_;
-  const int64_t begin = larger(offset, shard_begin);
-  const int64_t end = smaller(offset + count, shard_begin + shard_size_);
-  return end > begin ? Span{begin - offset, end - begin, begin - shard_begin} : Span{};
 }
 
 }  // namespace shale

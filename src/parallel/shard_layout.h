@@ -10,16 +10,13 @@ namespace shale {
 // updating and exporting all go by this.
 class ShardLayout {
  public:
-  // A run of elements that one rank owns.
+  // A run of a checkpoint's tensor that one rank owns.
   struct Span {
-    // Counted from the start of the parameter or of the source's whole tensor.
+    const Source* source;
+    // Counted from the start of the whole tensor.
     int64_t first;
     int64_t count;
     int64_t shard_offset;
-  };
-  struct SourceSpan {
-    const Source* source;
-    Span span;
   };
 
   ShardLayout(const Unit& unit, int ranks);
@@ -29,14 +26,9 @@ class ShardLayout {
   int64_t shard_size() const { return shard_size_; }
   int64_t offset_of(size_t parameter) const { return offsets_[parameter]; }
 
-  // It has no elements if the rank owns none of the parameter.
-  Span span_of(size_t parameter, int rank) const;
-  // Every run of a checkpoint's tensors that the rank owns.
-  std::vector<SourceSpan> source_spans(int rank) const;
+  std::vector<Span> spans_of(int rank) const;
 
  private:
-  Span owned(int64_t offset, int64_t count, int rank) const;
-
   const Unit* unit_;
   int ranks_;
   std::vector<int64_t> offsets_;

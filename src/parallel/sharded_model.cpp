@@ -36,10 +36,9 @@ class ShardedModel::Host final : public Residence {
   std::shared_ptr<void> range_;
 };
 
-ShardedModel::ShardedModel(Module& model, Device& device, Communicator& ranks, ShardOptions options) : device_(device) {
-  const uint64_t rank_key = random_bits(options.seed, ranks.rank());
+ShardedModel::ShardedModel(Module& model, Device& device, Communicator& ranks, ShardOptions options)
+    : device_(device), ranks_(ranks), options_(options) {
   for (Unit& unit : model.seal()) {
-    options.seed = random_bits(~rank_key, units_.size());
     ShardedUnit& shard = units_.emplace_back(unit, device, ranks, options);
     hosts_.push_back(std::make_unique<Host>(*this, shard, unit));
     largest_unit_ = larger(largest_unit_, shard.layout().size());
@@ -70,6 +69,11 @@ void ShardedModel::fetch(ShardedUnit& unit) {
   if (tiny && fetches_ + 1 < order_.size()) order_[fetches_ + 1]->prefetch();
 }
 
+void ShardedModel::begin_accumulation(int64_t step) {
+  const uint64_t key = random_bits(random_bits(~options_.seed, ranks_.rank()), step);
+  for (size_t i = 0; i < units_.size(); ++i) units_[i].forget_gradient(random_bits(key, i));
+}
+
 void ShardedModel::end_pass() {
   fetches_ = 0;
   // A pass that took another way than the last leaves a prefetched unit, whose weights are about to go stale.
@@ -83,7 +87,6 @@ void ShardedModel::end_accumulation() {
       hosts_[i]->open_gradients();
       hosts_[i]->close_gradients();
     }
-    units_[i].forget_gradient();
   }
   await_reductions(0);
 }

@@ -18,13 +18,17 @@ class ShardedModel {
   ShardedModel(const ShardedModel&) = delete;
   ShardedModel& operator=(const ShardedModel&) = delete;
 
+  Device& device() const { return device_; }
+  Communicator& ranks() const { return ranks_; }
+  DType compute_dtype() const { return options_.compute; }
   const std::deque<ShardedUnit>& units() const { return units_; }
   std::vector<ParameterShard> shards() const;
 
+  // Before a step's first pass, which starts new gradients. The number keys their stochastic rounding.
+  void begin_accumulation(int64_t step);
   // After each forward, or forward and backward.
   void end_pass();
-  // After a step's last pass. Once the compute stream gets here, the shards hold the step's gradients; the next pass
-  // starts new ones.
+  // After a step's last pass. Once the compute stream gets here, the shards hold the step's gradients.
   void end_accumulation();
 
  private:
@@ -34,6 +38,8 @@ class ShardedModel {
   void await_reductions(size_t left_under_way);
 
   Device& device_;
+  Communicator& ranks_;
+  ShardOptions options_;
   std::deque<ShardedUnit> units_;
   std::vector<std::unique_ptr<Host>> hosts_;
   int64_t largest_unit_ = 0;

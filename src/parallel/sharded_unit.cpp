@@ -14,16 +14,15 @@ ShardedUnit::ShardedUnit(Unit& unit, Device& device, Communicator& ranks, ShardO
       options_(options),
       layout_(unit, ranks.size()),
       weights_(device, options.stored, {layout_.shard_size()}),
-      gradient_(tensor_like(weights_)) {
+      gradient_(options.training ? tensor_like(weights_) : Tensor()) {
   kernels::clear(device, weights_);
 }
 
 void ShardedUnit::append_shards(std::vector<ParameterShard>& shards) const {
-  for (size_t i = 0; i < unit_.parameters().size(); ++i) {
-    const auto [first, count, offset] = layout_.span_of(i, ranks_.rank());
-    if (count == 0) continue;
-    shards.push_back({weights_.slice_columns(offset, count), gradient_.slice_columns(offset, count),
-                      static_cast<int>(unit_.parameters()[i].shape().size())});
+  for (const auto& [source, first, count, offset] : layout_.spans_of(ranks_.rank())) {
+    shards.push_back({weights_.slice_columns(offset, count),
+                      gradient_ ? gradient_.slice_columns(offset, count) : Tensor(), source->shape,
+                      source->names.front(), first});
   }
 }
 
@@ -58,6 +57,7 @@ void ShardedUnit::release() {
 }
 
 void ShardedUnit::open_gradients() {
+  if (!gradient_) throw Error("{} was not sharded for training, so it has no gradients", unit_.name());
   // With nobody to sum with, the GEMMs accumulate straight into the shard.
   const bool direct = alone() && options_.stored == DType::f32;
   bucket_ = direct ? gradient_ : Tensor(device_, DType::f32, {layout_.size()});
@@ -80,8 +80,9 @@ Reduction ShardedUnit::close_gradients() {
     const View mine = ranks_.part_of(bucket, ranks_.rank());
     const kernels::Chunks chunks{mine.size()};
     ranks_.reduce_scatter(bucket, mine, stream);
+    rounding_key_ = random_bits(rounding_key_, 0);
     device_.run(kernels::make_launch<kernels::AddGradient>(options_.stored, chunks.grid(), mine, gradient_, chunks,
-                                                           accumulate, random_bits(options_.seed, reductions_++)),
+                                                           accumulate, rounding_key_),
                 stream);
   }
   return {stream.record(), bucket};

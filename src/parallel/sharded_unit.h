@@ -13,6 +13,8 @@ struct ShardOptions {
   DType stored = DType::f32;
   // For rounding, when they are stored in bf16.
   uint64_t seed = 0;
+  // Without it, there are no gradients.
+  bool training = true;
 };
 
 // A reduction that is under way, and the memory that it reads.
@@ -42,7 +44,10 @@ class ShardedUnit {
   // Starts to add the bucket, summed over all ranks, to this rank's gradient.
   Reduction close_gradients();
   // The next gradient replaces the present one, which spares a pass to zero it.
-  void forget_gradient() { has_gradient_ = false; }
+  void forget_gradient(uint64_t rounding_key) {
+    has_gradient_ = false;
+    rounding_key_ = rounding_key;
+  }
   bool has_gradient() const { return has_gradient_; }
 
  private:
@@ -58,7 +63,7 @@ class ShardedUnit {
   Tensor weights_;
   Tensor gradient_;
   bool has_gradient_ = false;
-  uint64_t reductions_ = 0;
+  uint64_t rounding_key_ = 0;
 
   Tensor gathered_;
   Event gather_done_;

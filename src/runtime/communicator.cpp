@@ -1,5 +1,6 @@
 #include <shale/runtime/communicator.h>
 #include <shale/runtime/error.h>
+#include <shale/runtime/watchdog.h>
 
 namespace shale {
 namespace {
@@ -19,17 +20,26 @@ View Communicator::part_of(View whole, int rank) const {
 void Communicator::all_gather(View mine, View whole, Stream& stream) {
   check_part(mine, whole, "all_gather");
   if (size_ > 1 || mine.data != whole.data) queue_all_gather(mine, whole, stream);
+  report("an all-gather", whole, stream);
 }
 
 void Communicator::reduce_scatter(View whole, View mine, Stream& stream) {
   check_part(mine, whole, "reduce_scatter");
   check_summable(whole, "reduce_scatter");
   if (size_ > 1 || mine.data != whole.data) queue_reduce_scatter(whole, mine, stream);
+  report("a reduce-scatter", whole, stream);
 }
 
 void Communicator::all_reduce(View values, Stream& stream) {
   check_summable(values, "all_reduce");
   if (size_ > 1) queue_all_reduce(values, stream);
+  report("an all-reduce", values, stream);
+}
+
+void Communicator::report(const char* collective, View values, Stream& stream) const {
+  if (watchdog_ == nullptr || size_ == 1) return;
+  watchdog_->expect(fmt::format("{} of {} bytes", collective, values.bytes()),
+                    [&stream, event = stream.record()] { return stream.reached(event); });
 }
 
 void Communicator::check_part(View mine, View whole, const char* call) const {

@@ -5,6 +5,8 @@
 
 namespace shale {
 
+class Watchdog;
+
 // Collectives on device memory, queued on a stream. All ranks must make the same calls in the same order, and the
 // calls run in that order whatever their streams. Every view is contiguous, and sums are of fp32 values.
 class Communicator {
@@ -16,6 +18,9 @@ class Communicator {
 
   int rank() const { return rank_; }
   int size() const { return size_; }
+
+  // From now on, it is told of every collective.
+  void report_to(Watchdog* watchdog) { watchdog_ = watchdog; }
 
   // `whole` has one equal part for each rank, in rank order.
   View part_of(View whole, int rank) const;
@@ -32,9 +37,11 @@ class Communicator {
   virtual void queue_all_reduce(View values, Stream& stream) = 0;
 
   void check_part(View mine, View whole, const char* call) const;
+  void report(const char* collective, View values, Stream& stream) const;
 
   int rank_;
   int size_;
+  Watchdog* watchdog_ = nullptr;
 };
 
 }  // namespace shale

@@ -51,6 +51,8 @@ class Device {
   // the device; `download` waits.
   virtual void upload(std::span<const std::byte> from, std::byte* to) = 0;
   virtual void download(const std::byte* from, std::span<std::byte> to) = 0;
+  // For any thread, beside the streams' work, none of which may be writing that memory.
+  virtual void download_aside(const std::byte* from, std::span<std::byte> to) const = 0;
 
   // Names a stretch of work for outside profilers, until the result is destroyed.
   [[nodiscard]] virtual std::shared_ptr<void> annotate(const std::string& /*name*/) { return nullptr; }

@@ -20,6 +20,8 @@ class Stream {
   virtual Event record() = 0;
   // Holds later work back until `event` is reached. The host does not wait, unless it is the one that does the work.
   virtual void wait(const Event& event) = 0;
+  // Any thread may ask.
+  virtual bool reached(const Event& event) const = 0;
   // The host waits for all work queued so far.
   virtual void synchronize() = 0;
   // Calls `queue_work`. Once that work is done, the returned function gives the seconds that it took on the device.

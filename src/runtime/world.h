@@ -46,6 +46,11 @@ class World {
   // SharedFailure with the message of the lowest such rank.
   void together(const std::function<void()>& work) const;
 
+  // The same, with the work done by rank 0 alone.
+  void on_first_rank(const std::function<void()>& work) const {
+    together(rank_ == 0 ? work : [] {});
+  }
+
   // At most 1 GiB a message.
   void send(std::span<const std::byte> bytes, int to) const;
   void receive(std::span<std::byte> bytes, int from) const;

@@ -53,14 +53,17 @@ StepBatches draw_batches(int step) {
 
 struct Trainee {
   Trainee(Device& device, ShardOptions options, const DecoderConfig& config = tiny)
-      : ranks(device.connect(world())), model(config), learner(model, device, *ranks, options, {}) {
+      : ranks(device.connect(world())),
+        model(config),
+        sharded(model, device, *ranks, options),
+        learner(model, sharded, {}) {
     fit_threads_to_cores(world());
-    draw_weights(learner.weights(), ranks->rank(), 1);
+    draw_weights(sharded, 1);
   }
 
   std::vector<float> weights() const {
     std::vector<float> all;
-    for (const ParameterShard& shard : learner.weights().shards()) {
+    for (const ParameterShard& shard : sharded.shards()) {
       const std::vector<float> values = shard.weight.download();
       all.insert(all.end(), values.begin(), values.end());
     }
@@ -69,6 +72,7 @@ struct Trainee {
 
   std::unique_ptr<Communicator> ranks;
   Decoder model;
+  ShardedModel sharded;
   Learner learner;
 };
 
@@ -117,7 +121,7 @@ TEST(ShardedModel, APassThatEndsEarlyLeavesNoStaleOrUnfinishedPrefetch) {
   const Parameter& second = scopes[1].parameter("weight", {1000}, {.mean = 1});
   scopes[0].parameter("weight", {1000}, {.mean = 1});
   ShardedModel sharded(model, *device, *ranks, {DType::bf16});
-  draw_weights(sharded, ranks->rank(), 0);
+  draw_weights(sharded, 0);
   const auto pass = [&](size_t units) {
     std::vector<float> seen;
     for (size_t i = 0; i < units; ++i) {
@@ -186,7 +190,7 @@ TEST(Learner, AllRanksSkipAStepThatIsNotFinite) {
   const auto device = open_cpu();
   Trainee trainee(*device, {DType::f32});
   if (world().rank() == world().size() - 1) {
-    const Tensor one_weight = trainee.learner.weights().shards().back().weight.slice_columns(0, 1);
+    const Tensor one_weight = trainee.sharded.shards().back().weight.slice_columns(0, 1);
     kernels::copy(*device, Tensor::upload(*device, std::vector<float>{INFINITY}), one_weight);
   }
   const std::vector<float> before = trainee.weights();

@@ -20,7 +20,8 @@ class OneRank final : public Communicator {
 class Optimizer : public OnDevice {
  protected:
   ParameterShard shard(const Doubles& weights, const Doubles& gradient, int dimensions, DType dtype = DType::f32) {
-    return {upload(weights, dtype, {std::ssize(weights)}), upload(gradient, dtype, {std::ssize(weights)}), dimensions};
+    return {upload(weights, dtype, {std::ssize(weights)}), upload(gradient, dtype, {std::ssize(weights)}),
+            Shape(dimensions, 1)};
   }
   void set(const Tensor& tensor, const Doubles& values) {
     kernels::copy(device(), upload(values, tensor.dtype(), tensor.shape()), tensor);
@@ -43,7 +44,7 @@ TEST_P(Optimizer, FollowsAdamWWithClippingAndUnscaling) {
     const std::vector<Doubles> scaled{draw(33003, DType::f32, step == 2 ? 40 : 1), draw(13, DType::f32)};
     for (int i = 0; i < 2; ++i) set(shards[i].gradient, scaled[i]);
     const double norm = std::hypot(norm_of(scaled[0]), norm_of(scaled[1])) / 4;
-    EXPECT_NEAR(optimizer.step(0.1, 4), norm, 1e-6 * norm);
+    EXPECT_NEAR(optimizer.update(step, 0.1, 4), norm, 1e-6 * norm);
 
     for (int i = 0; i < 2; ++i) {
       for (size_t j = 0; j < weights[i].size(); ++j) {
@@ -61,19 +62,19 @@ TEST_P(Optimizer, FollowsAdamWWithClippingAndUnscaling) {
 TEST_P(Optimizer, AStepThatIsNotFiniteLeavesNoTrace) {
   const ParameterShard only = shard({1, 1}, {3, INFINITY}, 1);
   AdamW optimizer(device(), one_rank_, {only}, {});
-  EXPECT_FALSE(std::isfinite(optimizer.step(0.25)));
+  EXPECT_FALSE(std::isfinite(optimizer.update(1, 0.25)));
   EXPECT_EQ(download(only.weight), (Doubles{1, 1}));
 
   // Adam's first step moves every weight by the rate.
   set(only.gradient, {3, -4});
-  EXPECT_EQ(optimizer.step(0.25), 5);
+  EXPECT_EQ(optimizer.update(1, 0.25), 5);
   EXPECT_LT(relative_error(download(only.weight), {0.75, 1.25}), 1e-6);
 }
 
 TEST_P(Optimizer, SmallUpdatesDoNotVanishInBf16) {
   const ParameterShard only = shard(Doubles(512, 1), Doubles(512, 1), 1, DType::bf16);
   AdamW optimizer(device(), one_rank_, {only}, {});
-  for (int step = 0; step < 200; ++step) optimizer.step(5e-5);
+  for (int step = 0; step < 200; ++step) optimizer.update(step + 1, 5e-5);
   const Doubles weights = download(only.weight);
   EXPECT_NEAR(std::accumulate(weights.begin(), weights.end(), 0.0) / 512, 0.99, 1e-3);
 }

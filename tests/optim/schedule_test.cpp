@@ -25,11 +25,11 @@ TEST(LossScale, HalvesOnOverflowAndDoublesAfterGoodSteps) {
   LossScale scale;
   EXPECT_TRUE(scale.lower());
   for (int step = 0; step < 499; ++step) scale.count_good_step();
-  EXPECT_EQ(scale.value(), 32768);
+  EXPECT_EQ(scale.value, 32768);
   scale.count_good_step();
-  EXPECT_EQ(scale.value(), 65536);
+  EXPECT_EQ(scale.value, 65536);
   while (scale.lower()) continue;
-  EXPECT_EQ(scale.value(), 1);
+  EXPECT_EQ(scale.value, 1);
 }
 
 }  // namespace

@@ -25,18 +25,16 @@ TEST(ShardLayout, EveryElementHasOneOwnerAndLiesWhereItsParameterDoes) {
     std::map<const Source*, int64_t> starts;
     for (size_t i = 0; i < scope.unit().parameters().size(); ++i) {
       int64_t start = layout.offset_of(i);
-      int64_t owned = 0;
       ASSERT_EQ(start % 8, 0);
       for (const Source& source : scope.unit().parameters()[i].sources()) {
         starts[&source] = std::exchange(start, start + source.count);
       }
-      for (int rank = 0; rank < ranks; ++rank) owned += layout.span_of(i, rank).count;
-      ASSERT_EQ(owned, scope.unit().parameters()[i].size());
     }
 
     std::map<const Source*, int64_t> covered;
     for (int rank = 0; rank < ranks; ++rank) {
-      for (const auto& [source, span] : layout.source_spans(rank)) {
+      for (const ShardLayout::Span& span : layout.spans_of(rank)) {
+        const Source* source = span.source;
         ASSERT_EQ(span.first, covered[source]);
         ASSERT_EQ(rank * layout.shard_size() + span.shard_offset, starts[source] + span.first);
         ASSERT_LE(span.shard_offset + span.count, layout.shard_size());

@@ -20,6 +20,7 @@ class DeferredStream final : public HostStream {
   void wait(const Event& event) override {
     if (event) enqueue([point = *static_cast<const Point*>(event.get())] { point.stream->run_until(point.position); });
   }
+  bool reached(const Event& event) const override { return done_ >= static_cast<const Point*>(event.get())->position; }
   void synchronize() override { run_until(done_ + queue_.size()); }
 
  private:

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <fstream>
 #include <vector>
 
 #include <dnnl.h>
@@ -16,6 +17,15 @@
 
 namespace shale {
 namespace {
+
+// What can still be had without swapping, less a margin for everything that is not a tensor.
+int64_t available_bytes() {
+  std::ifstream file("/proc/meminfo");
+  for (std::string key; file >> key;) {
+    if (int64_t kibibytes = 0; key == "MemAvailable:" && file >> kibibytes) return kibibytes * kib - 128 * mib;
+  }
+  throw Error("cannot read /proc/meminfo");
+}
 
 class HostMemory final : public AddressRange {
  public:
@@ -35,13 +45,19 @@ class HostMemory final : public AddressRange {
 
   bool commit(int64_t bytes) override {
     const int64_t pages = round_up(bytes, huge_page);
-    return pages <= size_ && mprotect(base(), pages, PROT_READ | PROT_WRITE) == 0;
+    if (pages <= committed_) return true;
+    // The system would grant more than it has, and later kill the process without a word.
+    if (pages > size_ || pages - committed_ > available_bytes()) return false;
+    if (mprotect(base(), pages, PROT_READ | PROT_WRITE) != 0) return false;
+    committed_ = pages;
+    return true;
   }
 
  private:
   static constexpr int64_t huge_page = 2 * mib;
 
   int64_t size_ = round_up(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), huge_page);
+  int64_t committed_ = 0;
   void* mapping_;
 };
 
@@ -79,6 +95,10 @@ void HostDevice::upload(std::span<const std::byte> from, std::byte* to) {
 void HostDevice::download(const std::byte* from, std::span<std::byte> to) {
   HostStream::of(compute_stream()).enqueue([=] { std::copy_n(from, to.size(), to.data()); });
   compute_stream().synchronize();
+}
+
+void HostDevice::download_aside(const std::byte* from, std::span<std::byte> to) const {
+  if (kind_ != DeviceKind::meta) std::copy_n(from, to.size(), to.data());
 }
 
 std::unique_ptr<AddressRange> reserve_host_memory() { return std::make_unique<HostMemory>(); }

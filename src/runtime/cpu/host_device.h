@@ -17,6 +17,7 @@ class HostDevice final : public Device {
   std::unique_ptr<Communicator> connect(const World& world) override;
   void upload(std::span<const std::byte> from, std::byte* to) override;
   void download(const std::byte* from, std::span<std::byte> to) override;
+  void download_aside(const std::byte* from, std::span<std::byte> to) const override;
 
  private:
   DeviceKind kind_;

@@ -18,11 +18,17 @@ void await(const Event& event) {
   if (event) static_cast<const Reached*>(event.get())->get();
 }
 
+bool is_reached(const Event& event) {
+  using namespace std::chrono_literals;
+  return !event || static_cast<const Reached*>(event.get())->wait_for(0s) == std::future_status::ready;
+}
+
 class ImmediateStream : public HostStream {
  public:
   void enqueue(std::function<void()> work) override { work(); }
   Event record() override { return nullptr; }
   void wait(const Event& event) override { await(event); }
+  bool reached(const Event& event) const override { return is_reached(event); }
   void synchronize() override {}
 };
 
@@ -50,6 +56,7 @@ class WorkerStream final : public HostStream {
     if (event) enqueue([event] { await(event); });
   }
 
+  bool reached(const Event& event) const override { return is_reached(event); }
   void synchronize() override { await(record()); }
 
  private:

@@ -29,6 +29,12 @@ class GpuStream final : public Stream {
   void wait(const Event& event) override {
     check(cudaStreamWaitEvent(stream_, native_event(event)), "cudaStreamWaitEvent");
   }
+  bool reached(const Event& event) const override {
+    check(cudaSetDevice(gpu_), "cudaSetDevice");
+    const cudaError_t status = cudaEventQuery(native_event(event));
+    if (status != cudaErrorNotReady) check(status, "work on the GPU");
+    return status == cudaSuccess;
+  }
   void synchronize() override { check(cudaStreamSynchronize(stream_), "work on the GPU"); }
 
   std::function<double()> timed(const std::function<void()>& queue_work) override {
@@ -51,6 +57,7 @@ class GpuStream final : public Stream {
     return event;
   }
 
+  int gpu_ = current_gpu();
   cudaStream_t stream_ = nullptr;
 };
 
@@ -67,13 +74,17 @@ void check(cudaError_t status, const char* call) {
   if (status != cudaSuccess) throw Error("{} failed: {}", call, cudaGetErrorString(status));
 }
 
+int current_gpu() {
+  int gpu = 0;
+  check(cudaGetDevice(&gpu), "cudaGetDevice");
+  return gpu;
+}
+
 cudaStream_t native(Stream& stream) { return static_cast<GpuStream&>(stream).get(); }
 
 GpuDevice::GpuDevice(std::string kernel_libraries)
     : Device(make_gpu_allocator(), make_streams()), kernel_libraries_(std::move(kernel_libraries)) {
-  int index = 0;
-  check(cudaGetDevice(&index), "cudaGetDevice");
-  check(cudaGetDeviceProperties(&properties_, index), "cudaGetDeviceProperties");
+  check(cudaGetDeviceProperties(&properties_, gpu_), "cudaGetDeviceProperties");
   check(cudaMallocHost(&reinterpret_cast<void*&>(pinned_), segment_read_.size() * segment_bytes), "cudaMallocHost");
 }
 
@@ -126,6 +137,12 @@ void GpuDevice::download(const std::byte* from, std::span<std::byte> to) {
   check(cudaMemcpyAsync(to.data(), from, to.size(), cudaMemcpyDeviceToHost, native(compute_stream())),
         "work on the GPU");
   compute_stream().synchronize();
+}
+
+void GpuDevice::download_aside(const std::byte* from, std::span<std::byte> to) const {
+  check(cudaSetDevice(gpu_), "cudaSetDevice");
+  check(cudaMemcpyAsync(to.data(), from, to.size(), cudaMemcpyDeviceToHost, cudaStreamPerThread), "cudaMemcpyAsync");
+  check(cudaStreamSynchronize(cudaStreamPerThread), "a download");
 }
 
 // Ranges of units overlap, so they cannot be NVTX's pushed and popped kind.

@@ -10,10 +10,12 @@ namespace shale::cuda {
 
 void check(cudaError_t status, const char* call);
 
+int current_gpu();
+
 // For the streams of a GpuDevice.
 cudaStream_t native(Stream& stream);
 
-// The GPU that is current on the calling thread, which alone may use it.
+// The GPU that is current on the calling thread.
 class GpuDevice final : public Device {
  public:
   // `kernel_libraries` is for `libraries`.
@@ -28,6 +30,7 @@ class GpuDevice final : public Device {
   std::unique_ptr<Communicator> connect(const World& world) override;
   void upload(std::span<const std::byte> from, std::byte* to) override;
   void download(const std::byte* from, std::span<std::byte> to) override;
+  void download_aside(const std::byte* from, std::span<std::byte> to) const override;
   std::shared_ptr<void> annotate(const std::string& name) override;
 
   // 90 for compute capability 9.0.
@@ -36,6 +39,7 @@ class GpuDevice final : public Device {
  private:
   static constexpr int64_t segment_bytes = 8 * mib;
 
+  int gpu_ = current_gpu();
   cudaDeviceProp properties_{};
   std::string kernel_libraries_;
   bool shared_ = false;

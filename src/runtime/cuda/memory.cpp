@@ -36,7 +36,6 @@ class DriverCall {
 class GpuMemory final : public AddressRange {
  public:
   GpuMemory() {
-    check(cudaGetDevice(&properties_.location.id), "cudaGetDevice");
     size_t free = 0;
     size_t total = 0;
     check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
@@ -80,7 +79,8 @@ class GpuMemory final : public AddressRange {
   DriverCall<decltype(cuMemUnmap)> unmap_{"cuMemUnmap"};
   DriverCall<decltype(cuMemSetAccess)> allow_{"cuMemSetAccess"};
 
-  CUmemAllocationProp properties_{.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location{CU_MEM_LOCATION_TYPE_DEVICE}};
+  CUmemAllocationProp properties_{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                  .location{CU_MEM_LOCATION_TYPE_DEVICE, current_gpu()}};
   CUdeviceptr base_ = 0;
   int64_t size_ = 0;
   int64_t committed_ = 0;

@@ -1,0 +1,48 @@
+#include <algorithm>
+#include <charconv>
+
+#include <fmt/core.h>
+
+#include <shale/engine/checkpoint/folders.h>
+
+namespace shale {
+
+namespace fs = std::filesystem;
+
+fs::path CheckpointFolders::of(int64_t step) const { return root_ / fmt::format("step-{}", step); }
+
+std::vector<int64_t> CheckpointFolders::steps() const {
+  std::vector<int64_t> steps;
+  if (!fs::is_directory(root_)) return steps;
+  for (const fs::path& folder : fs::directory_iterator(root_)) {
+    const std::string name = folder.filename();
+    int64_t step = 0;
+    std::from_chars(name.data() + name.find('-') + 1, name.data() + name.size(), step);
+    if (step > 0 && folder == of(step)) steps.push_back(step);
+  }
+  std::ranges::sort(steps, std::greater());
+  return steps;
+}
+
+void CheckpointFolders::keep_newest(int64_t count) const {
+  if (!fs::is_directory(root_)) return;
+  const auto clear_leftovers = [&] {
+    for (const fs::path& entry : std::vector<fs::path>(fs::directory_iterator(root_), {})) {
+      if (entry.filename().string().starts_with(".step-")) fs::remove_all(entry);
+    }
+  };
+  clear_leftovers();
+  // The oldest go first, so that a job killed in between is left with the newest.
+  for (std::vector<int64_t> all = steps(); std::ssize(all) > count; all.pop_back()) {
+    fs::rename(of(all.back()), root_ / fmt::format(".step-{}.removed", all.back()));
+  }
+  clear_leftovers();
+}
+
+void CheckpointFolders::set_aside(int64_t step) const {
+  fs::path name = root_ / fmt::format("damaged-step-{}", step);
+  while (fs::exists(name)) name += "+";
+  fs::rename(of(step), name);
+}
+
+}  // namespace shale

@@ -1,0 +1,83 @@
+#include <shale/engine/checkpoint/part_writer.h>
+#include <shale/io/checksum.h>
+
+namespace shale {
+namespace {
+
+void download(const Tensor& values, std::vector<std::byte>& bytes) {
+  bytes.resize(View(values).bytes());
+  values.device().download_aside(values.data(), bytes);
+}
+
+}  // namespace
+
+PartWriter::PartWriter(std::filesystem::path file, std::vector<StateShard> state) : state_(std::move(state)) {
+  for (const StateShard& shard : state_) {
+    for (int64_t first = 0; first < shard.values.size(); first += Manifest::block_elements) {
+      blocks_.push_back(
+          {shard.values.slice_columns(first, smaller(Manifest::block_elements, shard.values.size() - first))});
+    }
+    unread_bytes_ += View(shard.values).bytes();
+  }
+  result_ = std::async(std::launch::async, [this, path = std::move(file)] {
+    try {
+      return write(path);
+    } catch (...) {
+      const std::lock_guard lock(mutex_);
+      unread_bytes_ = 0;
+      progress_.notify_one();
+      throw;
+    }
+  });
+}
+
+void PartWriter::release_state(int64_t staging_bytes) {
+  std::unique_lock lock(mutex_);
+  progress_.wait(lock, [&] { return unread_bytes_ <= staging_bytes; });
+  if (std::exchange(unread_bytes_, 0) == 0) return;
+  for (Block& block : std::span(blocks_).subspan(taken_)) download(block.values, block.staged);
+}
+
+bool PartWriter::finished() const { return result_.wait_for(std::chrono::seconds(0)) == std::future_status::ready; }
+
+Manifest::Part PartWriter::write(const std::filesystem::path& path) {
+  std::vector<StoredTensor> tensors;
+  tensors.reserve(state_.size());
+  for (const auto& [name, shape, first, values] : state_) {
+    tensors.push_back({fmt::format("{}@{}", name, first), values.dtype(), {values.size()}});
+  }
+  const Header header = make_safetensors_header(tensors);
+  File file(path, File::Mode::create);
+  file.write(0, header.bytes);
+
+  Manifest::Part part{path.filename(), 0, std::ssize(header.bytes), checksum_of(header.bytes), DType::f32};
+  std::vector<std::byte> bytes;
+  for (size_t i = 0; i < state_.size(); ++i) {
+    const auto& [name, shape, first, values] = state_[i];
+    part.dtype = values.dtype();
+    Manifest::Piece piece{name, shape, first, values.size(), header.offsets[i]};
+    for (int64_t done = 0; done < View(values).bytes(); done += std::ssize(bytes)) {
+      take_next_block(bytes);
+      piece.checksums += checksum_of(bytes);
+      file.write(piece.offset + done, bytes);
+    }
+    part.pieces.push_back(std::move(piece));
+  }
+  file.sync();
+  part.bytes = file.size();
+  return part;
+}
+
+void PartWriter::take_next_block(std::vector<std::byte>& bytes) {
+  const std::lock_guard lock(mutex_);
+  Block& block = blocks_[taken_++];
+  if (!block.staged.empty()) {
+    bytes = std::move(block.staged);
+    return;
+  }
+  download(block.values, bytes);
+  unread_bytes_ -= std::ssize(bytes);
+  progress_.notify_one();
+}
+
+}  // namespace shale

@@ -1,0 +1,83 @@
+#include <random>
+
+#include <shale/engine/checkpoint/saver.h>
+
+namespace shale {
+
+namespace fs = std::filesystem;
+
+Saver::Saver(const Config& config, Settings identity, DeviceKind device, const World& world)
+    : world_(world),
+      folders_(config.output.dir),
+      keep_(config.checkpoint.keep),
+      // A GPU's steps are short and its host's memory idle. On the CPU, a copy would compete with the model itself.
+      staging_bytes_(config.checkpoint.staging_mib.value_or(device == DeviceKind::cuda ? 4096 : 16) * mib),
+      manifest_{.identity = std::move(identity)} {}
+
+void Saver::check_folder_is_shared() const {
+  if (world_.local_size() == world_.size()) return;
+  // A name that no host can have cached as missing.
+  const fs::path probe = folders_.root() / world_.broadcast(fmt::format(".step-probe-{}", std::random_device()()));
+  world_.on_first_rank([&] { fs::create_directories(probe); });
+  const bool seen = fs::exists(probe);
+  world_.barrier();
+  world_.on_first_rank([&] { fs::remove(probe); });
+  world_.together([&] {
+    if (seen) return;
+    throw InputError(
+        "rank {} does not see the same {} as rank 0. Put output.dir on a file system that all hosts share, "
+        "or set checkpoint.every to 0",
+        world_.rank(), folders_.root().string());
+  });
+}
+
+void Saver::start(int64_t step, const Learner& learner) {
+  complete();
+  manifest_.step = step;
+  manifest_.progress = learner.progress();
+  world_.on_first_rank([&] {
+    if (cleaning_.valid()) cleaning_.get();
+    // A killed job's unfinished save may be taking up the room that this one needs.
+    folders_.keep_newest(std::numeric_limits<int64_t>::max());
+    staged_.emplace(folders_.of(step));
+  });
+  const std::string name = world_.broadcast(staged_ ? staged_->path().string() : "");
+  writer_.emplace(fs::path(name) / fmt::format("rank-{}.safetensors", world_.rank()), learner.state());
+}
+
+void Saver::complete() {
+  if (!writer_) return;
+  std::string part;
+  world_.together([&] {
+    try {
+      part = writer_->result().to_text();
+    } catch (const std::exception& error) {
+      throw Error("cannot save the checkpoint of step {}: {}. Earlier checkpoints are intact", manifest_.step,
+                  error.what());
+    }
+  });
+  writer_.reset();
+  const std::vector<std::string> parts = world_.all_gather(part);
+  world_.on_first_rank([&] { commit(parts); });
+}
+
+void Saver::commit(const std::vector<std::string>& parts) {
+  manifest_.parts.clear();
+  for (const std::string& text : parts) {
+    const Manifest::Part& part = manifest_.parts.emplace_back(Manifest::Part::from_text(text));
+    if (File(staged_->path() / part.file).size() != part.bytes) {
+      throw Error("rank 0 does not see all of {}. Put output.dir on a file system that all hosts share", part.file);
+    }
+  }
+  manifest_.write(staged_->path());
+  staged_->commit();
+  staged_.reset();
+  // Removing gigabytes takes seconds, which training need not wait for.
+  cleaning_ = std::async(std::launch::async, [this] { folders_.keep_newest(keep_); });
+}
+
+void Saver::release_state() {
+  if (writer_) writer_->release_state(staging_bytes_);
+}
+
+}  // namespace shale

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <shale/engine/checkpoint/folders.h>
+#include <shale/engine/checkpoint/part_writer.h>
+#include <shale/io/staged_folder.h>
+
+namespace shale {
+
+// Saves checkpoints while training goes on, one at a time. All calls but the last two are collective.
+class Saver {
+ public:
+  Saver(const Config& config, Settings identity, DeviceKind device, const World& world);
+
+  // Throws unless all ranks see the same folder.
+  void check_folder_is_shared() const;
+
+  // Completes the save before, if it is still under way.
+  void start(int64_t step, const Learner& learner);
+  // Waits for every rank's part, makes the checkpoint visible, and only then removes older ones.
+  void complete();
+
+  // Call before the state changes.
+  void release_state();
+  // Whether a save is under way and this rank has done its part.
+  bool part_written() const { return writer_ && writer_->finished(); }
+
+ private:
+  void commit(const std::vector<std::string>& parts);
+
+  const World& world_;
+  CheckpointFolders folders_;
+  int64_t keep_;
+  int64_t staging_bytes_;
+  Manifest manifest_;
+  // On rank 0.
+  std::optional<StagedFolder> staged_;
+  std::future<void> cleaning_;
+  std::optional<PartWriter> writer_;
+};
+
+}  // namespace shale

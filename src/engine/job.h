@@ -1,0 +1,47 @@
+#pragma once
+
+#include <shale/data/batches.h>
+#include <shale/engine/console.h>
+#include <shale/engine/hardware.h>
+#include <shale/engine/model_source.h>
+#include <shale/models/decoder.h>
+#include <shale/parallel/sharded_model.h>
+#include <shale/runtime/watchdog.h>
+
+namespace shale {
+
+// What every command that runs a model starts with: devices, and the model declared on meta. All calls are collective.
+class Job {
+ public:
+  // Calls `command` with a new job. A failure of one rank alone ends them all, before any destructor waits for them.
+  static void run(const Config& config, const World& world, const std::function<void(Job&)>& command);
+
+  Device& device() const { return *hardware_.device; }
+  Communicator& ranks() const { return *hardware_.ranks; }
+  Watchdog& watchdog() { return watchdog_; }
+  const ModelSource& source() const { return *source_; }
+  const Decoder& model() const { return *model_; }
+  ShardedModel& weights() { return *weights_; }
+
+  // Allocates this rank's shards, with gradients if they are for training.
+  ShardedModel& shard(bool training);
+  // Fills them as model.init says.
+  void load_source_weights();
+  Batches batches(const Dataset& dataset, int64_t global_batch, bool shuffle) const;
+
+  const Config& config;
+  const World& world;
+  Console console;
+
+ private:
+  Job(const Config& job_config, const World& job_world);
+  void declare_model();
+
+  Hardware hardware_;
+  Watchdog watchdog_;
+  std::optional<ModelSource> source_;
+  std::optional<Decoder> model_;
+  std::optional<ShardedModel> weights_;
+};
+
+}  // namespace shale

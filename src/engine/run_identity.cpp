@@ -1,0 +1,74 @@
+#include <array>
+
+#include <fmt/core.h>
+
+#include <shale/engine/run_identity.h>
+#include <shale/io/checksum.h>
+#include <shale/io/json.h>
+
+namespace shale {
+namespace {
+
+// The start of every tensor tells one training of a model from another, without reading it all.
+std::string sample_of(const WeightReader& weights) {
+  std::map<std::string, std::string> samples;
+  for (const StoredTensor& tensor : weights.tensors()) {
+    if (size_of(tensor.dtype) == 1) continue;
+    std::vector<float> values(smaller(tensor.elements(), 256));
+    weights.read(tensor.name, 0, values);
+    samples[tensor.name] = checksum_of(std::as_bytes(std::span(values)));
+  }
+  std::string joined;
+  for (const auto& [name, sample] : samples) joined += name + sample;
+  return joined;
+}
+
+std::string_view compared_part(std::string_view value) { return value.substr(0, value.find(' ')); }
+
+}  // namespace
+
+Settings identity_of(const ModelSource& model) {
+  const std::string contents =
+      read_file(model.folder / "config.json", max_json_bytes) + (model.weights ? sample_of(*model.weights) : "random");
+  return {{"model",
+           fmt::format("{} ({}{})", checksum_of(contents), model.folder.string(), model.weights ? "" : ", random")}};
+}
+
+Settings identity_of(const Config& config, const ModelSource& model, const Dataset& data) {
+  Settings identity = identity_of(model);
+  identity["data"] = fmt::format("{:016x} ({})", data.fingerprint(), data.summary());
+  identity["data.shuffle"] = fmt::format("{}", config.data.shuffle);
+  identity["train.global_batch"] = fmt::format("{}", config.train.global_batch);
+  identity["train.seed"] = fmt::format("{}", config.train.seed);
+  return identity;
+}
+
+Settings tuning_of(const Config& config) {
+  constexpr std::array precisions{"auto", "fp32", "bf16", "fp16", "fp8"};
+  constexpr std::array schedules{"cosine", "constant", "linear", "wsd"};
+  const auto& [lr, betas, eps, weight_decay, clip_norm, state] = config.optimizer;
+  const auto& [name, warmup_steps, decay_steps, min_lr_ratio] = config.schedule;
+  return {{"train.precision", precisions.at(static_cast<size_t>(config.train.precision))},
+          {"optimizer.lr", fmt::format("{}", lr)},
+          {"optimizer.betas", fmt::format("{},{}", betas[0], betas[1])},
+          {"optimizer.eps", fmt::format("{}", eps)},
+          {"optimizer.weight_decay", fmt::format("{}", weight_decay)},
+          {"optimizer.clip_norm", fmt::format("{}", clip_norm)},
+          {"optimizer.state", state == OptimizerState::bf16 ? "bf16" : "fp32"},
+          {"schedule.name", schedules.at(static_cast<size_t>(name))},
+          {"schedule.warmup_steps", fmt::format("{}", warmup_steps)},
+          {"schedule.decay_steps", decay_steps ? fmt::format("{}", *decay_steps) : "null"},
+          {"schedule.min_lr_ratio", fmt::format("{}", min_lr_ratio)}};
+}
+
+std::string differences(const Settings& before, const Settings& now) {
+  std::string text;
+  for (const auto& [key, value] : now) {
+    const auto old = before.find(key);
+    if (old == before.end() || compared_part(old->second) == compared_part(value)) continue;
+    text += fmt::format("; {} was {} and is now {}", key, old->second, value);
+  }
+  return text;
+}
+
+}  // namespace shale

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include <shale/data/dataset.h>
+#include <shale/engine/model_source.h>
+
+namespace shale {
+
+// Values by config key. What follows a space in a value is for people, and is not compared.
+using Settings = std::map<std::string, std::string>;
+
+// What makes two jobs the same run: the model's and the data's contents, wherever they lie, and each step's rows.
+Settings identity_of(const Config& config, const ModelSource& model, const Dataset& data);
+Settings identity_of(const ModelSource& model);
+
+// What changes the result, but may be changed in mid-run.
+Settings tuning_of(const Config& config);
+
+// A clause, after a semicolon, for each key of `now` that differs; empty when none does.
+std::string differences(const Settings& before, const Settings& now);
+
+}  // namespace shale

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <shale/io/file.h>
+
+namespace shale {
+
+// A new TensorBoard event file.
+class EventFile {
+ public:
+  using Scalars = std::vector<std::pair<std::string, double>>;
+
+  // What TensorBoard looks for in a file's name.
+  static constexpr std::string_view name_prefix = "events.out.tfevents.";
+
+  // Times are seconds since 1970.
+  EventFile(const std::filesystem::path& folder, double time);
+
+  void append(int64_t step, double time, const Scalars& scalars);
+
+ private:
+  void append_record(const std::string& event);
+
+  File file_;
+  int64_t size_ = 0;
+};
+
+}  // namespace shale
