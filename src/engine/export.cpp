@@ -121,8 +121,9 @@ void export_checkpoint(const Config& config, const std::filesystem::path& destin
     world.on_first_rank([&] {
       if (step > 0) return;
       const std::optional<WeightReader>& files = job.source().weights;
-      if (!files)
+      if (!files) {
         throw InputError("{} has no checkpoint, and model.init is random. Train first", config.output.dir.string());
+      }
       copy_weights(job, destination, [&](const Source& tensor, int64_t first, std::span<float> values) {
         files->read(find_stored(tensor, *files)->name, first, values);
       });

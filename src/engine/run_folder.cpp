@@ -17,21 +17,27 @@ bool has_contents(const fs::path& path) {
   return !fs::is_empty(path, absent) && !absent;
 }
 
-File lock_folder(const fs::path& folder) {
+bool wait_for_lock(File& file) {
   using namespace std::chrono_literals;
-  std::optional<File> lock;
-  try {
-    fs::create_directories(folder);
-    lock.emplace(folder / ".lock", File::Mode::update);
-    // The lock may be writable in a folder that is not.
-    write_file(folder / ".probe", "");
-    fs::remove(folder / ".probe");
-  } catch (const std::runtime_error& error) {
-    throw InputError("cannot write to output.dir, {}: {}. Choose another folder", folder.string(), error.what());
-  }
   // The ranks of a job that was just killed take a moment to go.
   for (int attempt = 0; attempt < 30; ++attempt, std::this_thread::sleep_for(100ms)) {
-    if (lock->try_lock()) return *std::move(lock);
+    if (file.try_lock()) return true;
+  }
+  return false;
+}
+
+File lock_folder(const fs::path& folder) {
+  try {
+    fs::create_directories(folder);
+    if (File lock(folder / ".lock", File::Mode::update); wait_for_lock(lock)) {
+      // The lock may be writable in a folder that is not.
+      for (const fs::path& written : {folder, CheckpointFolders(folder).root()}) {
+        if (fs::exists(written)) fs::remove(File(written / ".probe", File::Mode::create).path());
+      }
+      return lock;
+    }
+  } catch (const std::runtime_error& error) {
+    throw InputError("cannot write to output.dir, {}: {}. Choose another folder", folder.string(), error.what());
   }
   throw InputError("another job is using {}. Wait for it, or choose another output.dir", folder.string());
 }

@@ -1,4 +1,5 @@
 #include <atomic>
+#include <csignal>
 
 #include <shale/engine/stop_requests.h>
 
@@ -7,27 +8,18 @@ namespace {
 
 std::atomic<int> noted_signal = 0;
 
-void note(int signal, struct sigaction* old) {
+void note(int signal) {
   struct sigaction action{};
   action.sa_handler = [](int number) { noted_signal = number; };
   action.sa_flags = SA_RESTART;
-  sigaction(signal, &action, old);
+  sigaction(signal, &action, nullptr);
 }
 
 }  // namespace
 
-StopRequests::StopRequests(const Config& config) : config_(config) {
-  noted_signal = 0;
-  note(SIGUSR1, &old_sigusr1_);
-  sigaction(SIGTERM, nullptr, &old_sigterm_);
-}
+StopRequests::StopRequests(const Config& config) : config_(config) { note(SIGUSR1); }
 
-StopRequests::~StopRequests() {
-  sigaction(SIGUSR1, &old_sigusr1_, nullptr);
-  sigaction(SIGTERM, &old_sigterm_, nullptr);
-}
-
-void StopRequests::note_sigterm_too() { note(SIGTERM, nullptr); }
+void StopRequests::note_sigterm_too() { note(SIGTERM); }
 
 std::string StopRequests::reason(double step_seconds, bool look_at_folder) const {
   if (noted_signal != 0) return noted_signal == SIGUSR1 ? "SIGUSR1" : "SIGTERM";

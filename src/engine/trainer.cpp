@@ -1,6 +1,6 @@
 #include <cmath>
+#include <csignal>
 #include <future>
-#include <sstream>
 
 #include <shale/engine/checkpoint/reader.h>
 #include <shale/engine/checkpoint/saver.h>
@@ -8,6 +8,7 @@
 #include <shale/engine/evaluation.h>
 #include <shale/engine/export.h>
 #include <shale/engine/loading.h>
+#include <shale/engine/news.h>
 #include <shale/engine/run_folder.h>
 #include <shale/engine/stop_requests.h>
 #include <shale/engine/trainer.h>
@@ -34,26 +35,6 @@ int64_t step_count(const Config::Train& train, const Batches& batches) {
   return train.steps.value_or(larger(1, std::llround(std::ceil(steps - 1e-9))));
 }
 
-// What the ranks tell one another after each step.
-struct News {
-  int64_t peak_bytes;
-  bool save_written;
-  std::string stop_reason;
-
-  News of_all_ranks(const World& world) const {
-    News all = *this;
-    for (const std::string& text : world.all_gather(fmt::format("{} {:d}{}", peak_bytes, save_written, stop_reason))) {
-      News theirs{};
-      char written = 0;
-      std::istringstream fields(text);
-      std::getline(fields >> theirs.peak_bytes >> written, theirs.stop_reason);
-      all = {larger(all.peak_bytes, theirs.peak_bytes), all.save_written && written == '1',
-             std::max(all.stop_reason, theirs.stop_reason)};
-    }
-    return all;
-  }
-};
-
 class Run {
  public:
   Run(Job& job, const std::string& config_yaml, StopRequests& stop_requests)
@@ -78,8 +59,14 @@ class Run {
     if (config_.output.export_model) {
       job_.watchdog().enter("the export");
       export_shards(job_, config_.output.dir / "model");
+    } else if (std::filesystem::exists(config_.output.dir / "model")) {
+      job_.console.say(fmt::format("Warning: {} is left from an earlier job", (config_.output.dir / "model").string()));
     }
-    world_.on_first_rank([&] { folder_->mark_finished(); });
+    world_.on_first_rank([&] {
+      // A job with no step to take has yet to drop the lines after its checkpoint.
+      metrics().sync();
+      folder_->mark_finished();
+    });
     return Ending::finished;
   }
 
@@ -132,11 +119,11 @@ class Run {
     };
     auto upcoming = prepare(resumed_step_ + 1);
     if (resumed_step_ == 0 && data_.eval) first_evaluation_ = evaluate_after(0);
-    stop_requests_.note_sigterm_too();
+    StopRequests::note_sigterm_too();
 
-    std::string stop_reason;
     int64_t step = resumed_step_;
-    while (step < steps_ && stop_reason.empty()) {
+    // A stop waits for its checkpoint.
+    while (step < steps_ && (stop_reason_.empty() || save_owed_)) {
       const auto started = Clock::now();
       job_.watchdog().enter(fmt::format("step {}", ++step));
       const StepBatches batches = upcoming.get();
@@ -147,19 +134,20 @@ class Run {
       const double rate = config_.optimizer.lr * config_.schedule.factor(step, steps_);
       const auto [loss, norm] = learner_->step(batches, rate, [&] { saver_->release_state(); });
       const double seconds = std::chrono::duration<double>(Clock::now() - started).count();
-      stop_reason = end_step({step, loss, norm, rate, batches.tokens, seconds});
+      end_step({step, loss, norm, rate, batches.tokens, seconds});
     }
+    job_.watchdog().enter(fmt::format("the save after step {}", step));
     saver_->complete();
     job_.device().profile_into(nullptr);
     if (config_.train.profile) job_.console.say(profile_.table());
     if (step == steps_) return true;
     job_.console.say(fmt::format("Stopped by {}, with a checkpoint of step {}. The same command goes on from there",
-                                 stop_reason, step));
+                                 stop_reason_, step));
     return false;
   }
 
-  // Logs, evaluates and saves. Returns the reason to stop, if there is one.
-  std::string end_step(StepRecord record) {
+  // Logs, evaluates and saves.
+  void end_step(StepRecord record) {
     const auto due = [&](int64_t every) { return record.step == steps_ || (every > 0 && record.step % every == 0); };
     News news{job_.device().peak_bytes(), saver_->part_written(),
               stop_requests_.reason(record.step_seconds, world_.rank() == 0)};
@@ -176,15 +164,22 @@ class Run {
     }
     profile_.collect();
 
+    if (stop_reason_.empty()) stop_reason_ = news.stop_reason;
+    const bool last = record.step == steps_;
+    // Where there are checkpoints at all, the newest is what eval and export take for the run's result.
+    save_owed_ |= !stop_reason_.empty() ||
+                  (config_.checkpoint.every > 0 ? due(config_.checkpoint.every) : last && resumed_step_ > 0);
     // A state that gives steps which are not finite must not push out the checkpoints before it.
-    if (news.save_written && updated) saver_->complete();
-    const bool regular = config_.checkpoint.every > 0 && due(config_.checkpoint.every);
-    if ((regular && (updated || record.step == steps_)) || !news.stop_reason.empty()) {
-      // A checkpoint must never be ahead of the metrics.
-      world_.on_first_rank([&] { metrics().sync(); });
-      saver_->start(record.step, *learner_);
-    }
-    return news.stop_reason;
+    if (updated || last) save(record.step, news.save_written);
+  }
+
+  void save(int64_t step, bool earlier_save_written) {
+    job_.watchdog().enter(fmt::format("the save after step {}", step));
+    if (earlier_save_written) saver_->complete();
+    if (!std::exchange(save_owed_, false)) return;
+    // A checkpoint must never be ahead of the metrics.
+    world_.on_first_rank([&] { metrics().sync(); });
+    saver_->start(step, *learner_);
   }
 
   bool check_finite(const StepRecord& record) {
@@ -233,12 +228,16 @@ class Run {
   std::optional<double> first_evaluation_;
   int64_t resumed_step_ = 0;
   int skipped_in_a_row_ = 0;
+  bool save_owed_ = false;
+  std::string stop_reason_;
 };
 
 }  // namespace
 
 Ending train(const Config& config, const std::string& config_yaml, const World& world) {
   StopRequests stop_requests(config);
+  // Past a limit on file size, a write then fails as on a full disk, and does not kill the rank.
+  std::signal(SIGXFSZ, SIG_IGN);
   Ending ending = Ending::finished;
   Job::run(config, world, [&](Job& job) { ending = Run(job, config_yaml, stop_requests).complete(); });
   return ending;

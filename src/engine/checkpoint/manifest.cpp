@@ -6,8 +6,8 @@
 namespace shale {
 
 NLOHMANN_JSON_SERIALIZE_ENUM(DType, {{DType::f32, "F32"}, {DType::bf16, "BF16"}})
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Piece, tensor, shape, first, count, offset, checksums)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Part, file, bytes, header_bytes, header_checksum, dtype, pieces)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Piece, tensor, shape, dtype, first, count, offset, checksums)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Part, file, bytes, header_bytes, header_checksum, pieces)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScale, value, good_steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LearnerProgress, updates, loss_scale)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, step, progress, identity, parts)

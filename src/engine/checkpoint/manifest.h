@@ -16,6 +16,7 @@ struct Manifest {
   struct Piece {
     std::string tensor;
     Shape shape;
+    DType dtype;
     int64_t first;
     int64_t count;
     // In bytes, from the start of the file.
@@ -30,7 +31,6 @@ struct Manifest {
     int64_t bytes;
     int64_t header_bytes;
     std::string header_checksum;
-    DType dtype;
     std::vector<Piece> pieces;
 
     std::string to_text() const;

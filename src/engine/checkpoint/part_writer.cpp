@@ -50,12 +50,11 @@ Manifest::Part PartWriter::write(const std::filesystem::path& path) {
   File file(path, File::Mode::create);
   file.write(0, header.bytes);
 
-  Manifest::Part part{path.filename(), 0, std::ssize(header.bytes), checksum_of(header.bytes), DType::f32};
+  Manifest::Part part{path.filename(), 0, std::ssize(header.bytes), checksum_of(header.bytes)};
   std::vector<std::byte> bytes;
   for (size_t i = 0; i < state_.size(); ++i) {
     const auto& [name, shape, first, values] = state_[i];
-    part.dtype = values.dtype();
-    Manifest::Piece piece{name, shape, first, values.size(), header.offsets[i]};
+    Manifest::Piece piece{name, shape, values.dtype(), first, values.size(), header.offsets[i]};
     for (int64_t done = 0; done < View(values).bytes(); done += std::ssize(bytes)) {
       take_next_block(bytes);
       piece.checksums += checksum_of(bytes);

@@ -31,10 +31,10 @@ void CheckpointReader::read(const std::string& tensor, int64_t first, std::span<
     }
     const int64_t in_piece = first - place.piece->first;
     load_block(place, in_piece / Manifest::block_elements);
-    const int64_t element_bytes = size_of(place.part->dtype);
+    const int64_t element_bytes = size_of(place.piece->dtype);
     const int64_t skipped = in_piece % Manifest::block_elements;
     const int64_t count = smaller(std::ssize(values), std::ssize(block_) / element_bytes - skipped);
-    widen(place.part->dtype, &block_[skipped * element_bytes], values.first(count));
+    widen(place.piece->dtype, &block_[skipped * element_bytes], values.first(count));
     values = values.subspan(count);
     first += count;
   }
@@ -44,8 +44,9 @@ File CheckpointReader::open(const Manifest::Part& part) const {
   const std::filesystem::path path = folder_ / std::filesystem::path(part.file).filename();
   if (!std::filesystem::exists(path)) throw DamagedCheckpoint("{} is missing", path.string());
   File file(path);
-  if (file.size() != part.bytes)
+  if (file.size() != part.bytes) {
     throw DamagedCheckpoint("{} has {} bytes, not {}", path.string(), file.size(), part.bytes);
+  }
   return file;
 }
 
@@ -54,8 +55,8 @@ void CheckpointReader::load_block(Place place, int64_t block) {
   if (loaded_ == std::pair(piece, block)) return;
   loaded_ = {};
   const int64_t first = block * Manifest::block_elements;
-  block_.resize(smaller(Manifest::block_elements, piece->count - first) * size_of(part->dtype));
-  open(*part).read(piece->offset + first * size_of(part->dtype), block_);
+  block_.resize(smaller(Manifest::block_elements, piece->count - first) * size_of(piece->dtype));
+  open(*part).read(piece->offset + first * size_of(piece->dtype), block_);
   if (checksum_of(block_) != piece->checksums.substr(block * checksum_length, checksum_length)) {
     throw DamagedCheckpoint("{} in {} does not match its checksum", piece->tensor, (folder_ / part->file).string());
   }
@@ -83,6 +84,8 @@ int64_t use_newest_checkpoint(const CheckpointFolders& folders, const Settings& 
         if (const std::string other = differences(reader.manifest().identity, identity); !other.empty()) {
           throw InputError("{} is of a different run{}. Choose another output.dir", folders.of(step).string(), other);
         }
+        // Under another name, it would go on with the wrong rows.
+        if (reader.manifest().step != step) throw DamagedCheckpoint("it holds step {}", reader.manifest().step);
         reader.check_files(world.rank(), world.size());
         use(reader);
       } catch (const DamagedCheckpoint& error) {

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <algorithm>
+#include <sstream>
+
+#include <shale/runtime/integers.h>
+#include <shale/runtime/world.h>
+
+namespace shale {
+
+// What the ranks tell one another after each step.
+struct News {
+  int64_t peak_bytes;
+  bool save_written;
+  std::string stop_reason;
+
+  // Collective.
+  News of_all_ranks(const World& world) const {
+    News all = *this;
+    for (const std::string& text : world.all_gather(fmt::format("{} {:d}{}", peak_bytes, save_written, stop_reason))) {
+      News theirs{};
+      char written = 0;
+      std::istringstream fields(text);
+      std::getline(fields >> theirs.peak_bytes >> written, theirs.stop_reason);
+      all = {larger(all.peak_bytes, theirs.peak_bytes), all.save_written && written == '1',
+             std::max(all.stop_reason, theirs.stop_reason)};
+    }
+    return all;
+  }
+};
+
+}  // namespace shale
