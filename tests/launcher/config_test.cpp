@@ -51,6 +51,8 @@ train:
   precision: fp8
   device: cuda
   seed: 9223372036854775807
+  eval_every: 9
+  time_limit_minutes: 1.5
   profile: true
 optimizer:
   name: AdamW
@@ -61,6 +63,8 @@ optimizer:
   clip_norm: +2
   state: bf16
 schedule: {name: wsd, warmup_steps: 1e2, decay_steps: 50, min_lr_ratio: 0.1}
+parallel: {timeout_seconds: 30}
+checkpoint: {every: 11, keep: 5, staging_mib: 64}
 output:
   dir: runs/a
   export: no
@@ -75,9 +79,12 @@ void expect_everything(const Config& config) {
       FieldsAre(ElementsAre("a.jsonl", "b/*.txt"), ElementsAre(3, 0.5), ElementsAre("held-out.jsonl"), 0, 512, false,
                 true, ElementsAre(FieldsAre("prompt", "question"), FieldsAre("text", "a: b")), "tool_use",
                 R"({"think": false, "word": "false", "day": "26 Jul", "more": [1, 2.0, "3", null, {"a": "\"\n"}]})"));
-  EXPECT_THAT(config.train, FieldsAre(10'000, std::nullopt, 7, 3, Precision::fp8, DeviceChoice::cuda, INT64_MAX, true));
+  EXPECT_THAT(config.train,
+              FieldsAre(10'000, std::nullopt, 7, 3, Precision::fp8, DeviceChoice::cuda, INT64_MAX, 9, 1.5, true));
   EXPECT_THAT(config.optimizer, FieldsAre(3e-4, ElementsAre(0.8, 0.99), 1e-6, 0, 2, OptimizerState::bf16));
   EXPECT_THAT(config.schedule, FieldsAre(ScheduleName::wsd, 100, 50, 0.1));
+  EXPECT_THAT(config.parallel, FieldsAre(30));
+  EXPECT_THAT(config.checkpoint, FieldsAre(11, 5, 64));
   EXPECT_THAT(config.output, FieldsAre("runs/a", false, true));
 }
 
@@ -222,11 +229,10 @@ TEST(Config, FaultsNameTheLineAndTheRemedy) {
 
 TEST(Config, MissingFeaturesAreRefusedByName) {
   EXPECT_EQ(to_yaml(parse("train: {recompute: none}\nparallel: {zero_stage: 3, replicate: 1, tensor: 1, expert: 1}\n"
-                          "offload: {params: none, optimizer: none}\ncheckpoint: {every: 0}\nlora: {path: null}")),
+                          "offload: {params: none, optimizer: none}\nlora: {path: null}")),
             to_yaml(parse("")));
   for (const std::string setting :
-       {"train.recompute=full", "optimizer.name=sgd", "parallel.zero_stage=2", "parallel.timeout_seconds=600",
-        "offload.params=host", "lora.rank=8", "checkpoint.every=500"}) {
+       {"train.recompute=full", "optimizer.name=sgd", "parallel.zero_stage=2", "offload.params=host", "lora.rank=8"}) {
     EXPECT_THAT(refusal(required, {setting}),
                 AllOf(HasSubstr(": " + setting.substr(0, setting.find('=')) + " is"), HasSubstr("not supported")));
   }

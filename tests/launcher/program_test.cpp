@@ -12,32 +12,8 @@ using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
 
-// Made by tests/reference/generate.py, with transformers in fp32.
-const fs::path reference = "tests/reference";
-
-// On these cases PyTorch's own mixed precision misses its fp32 updates by 0.003 in fp16, 0.03 in bf16 and 0.36 with fp8
-// products. The smallest mistake that must show, a gradient for the padding token, misses them by 0.06.
-constexpr Tolerance fp32{.loss = 2e-4, .grad_norm = 1e-3, .update = 0.005};
-constexpr Tolerance fp16{.loss = 0.002, .grad_norm = 0.003, .update = 0.03};
-constexpr Tolerance bf16{.loss = 0.01, .grad_norm = 0.02, .update = 0.15};
-constexpr Tolerance fp8{.loss = 0.1, .grad_norm = 0.12, .update = 0.7};
-// A norm's weight is near 1, where one bf16 step is as large as one update.
-constexpr Tolerance bf16_state{.loss = 0.02, .grad_norm = 0.03, .update = 0.5};
-
-Words train_command(const std::string& family, const fs::path& output, const Words& overrides = {}) {
-  return Words{"train", reference / family / "run.yaml", "output.dir=" + output.string(),
-               "train.device=" + device_under_test()} +
-         overrides;
-}
-
-void run_to_success(const Words& prefix, const Words& arguments) {
-  const Outcome outcome = run_shale(prefix, arguments);
-  if (outcome.status != 0) throw Error("exit status {}:\n{}", outcome.status, outcome.output);
-}
-
-void train(const std::string& family, int ranks, const fs::path& output, const Words& overrides = {}) {
-  run_to_success(mpirun(ranks), train_command(family, output, overrides));
-}
+// A norm's weight is near 1, where one bf16 ulp is as large as one update. It is rounded in each of llama's 4 steps.
+constexpr Tolerance bf16_state{bf16.loss, bf16.grad_norm, bf16.update, 4};
 
 void expect_reference_result(const std::string& family, const fs::path& output, Tolerance tolerance) {
   expect_steps(read_steps(output), read_steps(reference / family), tolerance);
@@ -56,19 +32,6 @@ void expect_reference_result(const std::string& family, const fs::path& output, 
     EXPECT_EQ(nlohmann::json::parse(contents_of(output / "model" / file)),
               nlohmann::json::parse(contents_of(reference / family / "model" / file)));
   }
-}
-
-// Runs on two ranks, and gives the one message that must come of it.
-std::string refusal_of(const Words& arguments) {
-  const Outcome outcome = run_shale(mpirun(2), arguments);
-  EXPECT_EQ(outcome.status, 2) << outcome.output;
-  const std::string_view mark = "shale: error: ";
-  const size_t start = outcome.output.find(mark);
-  if (start == std::string::npos || start != outcome.output.rfind(mark)) {
-    ADD_FAILURE() << "expected exactly one message in:\n" << outcome.output;
-    return "";
-  }
-  return outcome.output.substr(start, outcome.output.find('\n', start) - start);
 }
 
 struct Case {

@@ -47,15 +47,25 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, step, loss, grad_norm, lr, tokens)
 inline std::vector<Step> read_steps(const std::filesystem::path& folder) {
   std::ifstream file(folder / "metrics.jsonl");
   std::vector<Step> steps;
-  for (std::string line; std::getline(file, line);) steps.push_back(nlohmann::json::parse(line).get<Step>());
+  for (std::string line; std::getline(file, line);) {
+    if (const auto record = nlohmann::json::parse(line); record.contains("loss")) steps.push_back(record.get<Step>());
+  }
   return steps;
 }
 
 struct Tolerance {
-  double loss;       // Absolute.
-  double grad_norm;  // Relative.
-  double update;     // For each tensor, relative to the length of its whole update.
+  double loss;             // Absolute.
+  double grad_norm;        // Relative.
+  double update;           // For each tensor, relative to the length of its whole update.
+  int bf16_roundings = 0;  // How often each weight was rounded to bf16 at random.
 };
+
+// On these cases PyTorch's own mixed precision misses its fp32 updates by 0.003 in fp16, 0.03 in bf16 and 0.36 with fp8
+// products. The smallest mistake that must show, a gradient for the padding token, misses them by 0.06.
+constexpr Tolerance fp32{.loss = 2e-4, .grad_norm = 1e-3, .update = 0.005};
+constexpr Tolerance fp16{.loss = 0.002, .grad_norm = 0.003, .update = 0.03};
+constexpr Tolerance bf16{.loss = 0.01, .grad_norm = 0.02, .update = 0.15};
+constexpr Tolerance fp8{.loss = 0.1, .grad_norm = 0.12, .update = 0.7};
 
 inline void expect_steps(const std::vector<Step>& actual, const std::vector<Step>& expected, Tolerance tolerance) {
   ASSERT_FALSE(expected.empty());
@@ -86,12 +96,15 @@ inline void expect_weights(const WeightsByName& actual, const WeightsByName& exp
     const double rounding = start.dtype == DType::bf16 ? 0x1p-8 : start.dtype == DType::f16 ? 0x1p-11 : 0x1p-24;
     double error = 0;
     double update = 0;
+    double variance = 0;
     for (size_t at = 0; at < wanted.values.size(); ++at) {
       const double value = wanted.values[at];
       error = std::hypot(error, std::max(std::abs(found.values[at] - value) - rounding * std::abs(value), 0.0));
       update = std::hypot(update, value - start.values[at]);
+      // Each rounding adds independent noise of at most half a bf16 ulp rms, so the squares add up.
+      variance += tolerance.bf16_roundings * std::pow(std::exp2(std::logb(value) - 7) / 2, 2);
     }
-    EXPECT_LE(error / update, tolerance.update);
+    EXPECT_LE(std::sqrt(std::max(error * error - variance, 0.0)) / update, tolerance.update);
   }
 }
 
