@@ -1,9 +1,14 @@
+#include <numeric>
 #include <random>
 #include <set>
 
 #include <gmock/gmock.h>
 
+#include <shale/engine/checkpoint/part_writer.h>
+#include <shale/engine/checkpoint/reader.h>
 #include <shale/io/event_file.h>
+#include <shale/kernels/arithmetic.h>
+#include <shale/kernels/devices.h>
 
 #include "launcher/program.h"
 #include "launcher/results.h"
@@ -118,6 +123,36 @@ void overwrite_bytes(const fs::path& file, int64_t offset, const std::string& by
 
 void flip_bit(const fs::path& file, int64_t offset) {
   overwrite_bytes(file, offset, std::string(1, static_cast<char>(contents_of(file).at(offset) ^ 1)));
+}
+
+TEST(Parts, HoldTheStateAsItWasWhateverTheStagingBudget) {
+  const std::unique_ptr<Device> device = device_under_test() == "cuda" ? open_cuda(0) : open_cpu();
+  std::vector<float> values(3 * Manifest::block_elements + 5);
+  std::iota(values.begin(), values.end(), 0);
+  const int64_t size = std::ssize(values);
+  std::mt19937 random(0);
+  for (const int64_t budget : {int64_t{0}, 9 * mib, gib}) {
+    const Scratch scratch;
+    const Tensor tensor = Tensor::upload(*device, values);
+    device->synchronize();
+    PartWriter writer(scratch / "part", {{"x", {size}, 8, tensor.slice_columns(8, size - 8)},
+                                         {"x", {size}, 0, tensor.slice_columns(0, 8)}});
+    writer.release_state(budget);
+    kernels::clear(*device, tensor);
+    device->synchronize();
+    Manifest{.parts = {writer.result()}}.write(scratch.path());
+
+    CheckpointReader reader(scratch.path());
+    std::vector<float> found(size);
+    for (int64_t first = 0, count = 0; first < size; first += count) {
+      count = smaller(size - first, 1 + static_cast<int64_t>(random() % (2 * Manifest::block_elements)));
+      reader.read("x", first, std::span(found).subspan(first, count));
+    }
+    EXPECT_TRUE(found == values) << budget;
+
+    flip_bit(scratch / "part", 9 * mib);
+    EXPECT_THROW(reader.read("x", 0, found), DamagedCheckpoint);
+  }
 }
 
 TEST(Resume, OnTheSameLayoutNoBitChanges) {
@@ -244,13 +279,14 @@ TEST(Stop, SignalsAndTheTimeLimitEndInACheckpoint) {
 
 TEST(Fault, AFrozenOrDeadRankEndsTheJobInTime) {
   for (const int signal : {SIGSTOP, SIGKILL}) {
-    const Trial trial(lasting(1'000'000) + Words{"parallel.timeout_seconds=5"});
-    Running job(on(3), trial.command());
+    const Trial trial(lasting(1'000'000) + Words{"parallel.timeout_seconds=8"});
+    // With the time that mpirun gives ranks by default.
+    Running job(Words{"OMPI_MCA_odls_base_sigkill_timeout=1"} + on(3), trial.command());
     ASSERT_TRUE(job.runs_until_it_says("tokens/s")) << job.output();
     kill(job.ranks().at(1), signal);
     const auto struck = Clock::now();
     const Outcome outcome = job.wait();
-    EXPECT_LT(Clock::now() - struck, 5s);
+    EXPECT_LT(Clock::now() - struck, 8s);
     if (signal == SIGSTOP) {
       EXPECT_THAT(outcome, FieldsAre(1, ContainsRegex("rank . has been silent .* step [0-9]+, waiting for [a-z]+")));
     } else {

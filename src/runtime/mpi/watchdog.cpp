@@ -88,6 +88,8 @@ void Watchdog::watch(const std::stop_token& stop, Heartbeats& heartbeats) {
   // Time is counted in ticks, so that a job that is suspended as a whole is not taken for a dead one afterwards.
   double silent = 0;
   double stuck = 0;
+  // mpirun takes two seconds more to end the other ranks.
+  const double patience = std::max(timeout_seconds_ - 2, timeout_seconds_ / 2);
   std::mutex unshared;
   std::condition_variable_any woken;
   std::unique_lock lock(unshared);
@@ -97,11 +99,11 @@ void Watchdog::watch(const std::stop_token& stop, Heartbeats& heartbeats) {
     if (drop_finished()) stuck = 0;
     if (heartbeats.both_left()) return;
     // Silence is reported a little sooner, because it names the rank that all others are waiting for.
-    if (silent > 0.8 * timeout_seconds_) {
+    if (silent > 0.8 * patience) {
       end_job(
           fmt::format("rank {} has been silent for {:.0f} s: it is frozen, or cut off", heartbeats.previous(), silent));
     }
-    if (stuck > 0.9 * timeout_seconds_) end_job(fmt::format("no collective has finished for {:.0f} s", stuck));
+    if (stuck > 0.9 * patience) end_job(fmt::format("no collective has finished for {:.0f} s", stuck));
 
     const bool leaving = stop.stop_requested();
     const double tick = leaving ? 0.002 : std::min(0.5, timeout_seconds_ / 50);
