@@ -4,6 +4,7 @@
 #include <limits>
 #include <optional>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <shale/io/file.h>
@@ -158,7 +159,7 @@ class Builder {
       const auto [name, index] = sorted[i];
       if (name != sorted[i - 1].first) continue;
       if (members.values[index] != members.values[sorted[i - 1].second]) {
-        fail(members.keys[index].at, fmt::format("the key \"{:.200}\" is given twice; remove one", name));
+        fail(members.keys[index].at, fmt::format("the key {:?} is given twice; remove one", name.substr(0, 200)));
       }
       members.keys[index].repeat = true;
     }
