@@ -70,7 +70,9 @@ inline Lanes unpack(const Packet<float>& packet) {
 
 template <>
 inline Packet<float> pack(const Lanes& lanes) {
-  return same_bits<Packet<float>>(lanes);
+  Packet<float> packet;
+  Lanes::Array::Map(packet.data()) = lanes.values;
+  return packet;
 }
 
 // Compilers find these instructions only when told.
@@ -85,12 +87,12 @@ inline Lanes unpack(const Packet<Float16>& packet) {
 }
 template <>
 inline Packet<Float16> pack(const Lanes& lanes) {
-  return same_bits<Packet<Float16>>(_mm512_cvtps_ph(same_bits<__m512>(lanes), _MM_FROUND_TO_NEAREST_INT));
+  return same_bits<Packet<Float16>>(_mm512_cvtps_ph(_mm512_loadu_ps(lanes.values.data()), _MM_FROUND_TO_NEAREST_INT));
 }
 #ifdef __AVX512BF16__
 template <>
 inline Packet<BFloat16> pack(const Lanes& lanes) {
-  return same_bits<Packet<BFloat16>>(_mm512_cvtneps_pbh(same_bits<__m512>(lanes)));
+  return same_bits<Packet<BFloat16>>(_mm512_cvtneps_pbh(_mm512_loadu_ps(lanes.values.data())));
 }
 #endif
 #elif defined(__AVX2__) && defined(__F16C__)
@@ -104,7 +106,7 @@ inline Lanes unpack(const Packet<Float16>& packet) {
 }
 template <>
 inline Packet<Float16> pack(const Lanes& lanes) {
-  return same_bits<Packet<Float16>>(_mm256_cvtps_ph(same_bits<__m256>(lanes), _MM_FROUND_TO_NEAREST_INT));
+  return same_bits<Packet<Float16>>(_mm256_cvtps_ph(_mm256_loadu_ps(lanes.values.data()), _MM_FROUND_TO_NEAREST_INT));
 }
 #endif
 

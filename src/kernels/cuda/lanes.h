@@ -55,69 +55,83 @@ struct Lanes {
 
 // Conversions, which on a GPU are single instructions.
 template <class T>
-struct Native {
-  SHALE_KERNEL static float widen(T value) { return value.to_float(); }
-  SHALE_KERNEL static T narrow(float value) { return T::from(value); }
-};
-template <>
-struct Native<float> {
-  SHALE_KERNEL static float widen(float value) { return value; }
-  SHALE_KERNEL static float narrow(float value) { return value; }
-};
+SHALE_KERNEL float to_float(T value) {
+  if constexpr (std::is_same_v<T, float>) {
+    return value;
 #ifdef __CUDACC__
-template <>
-SHALE_KERNEL BFloat16 Native<BFloat16>::narrow(float value) {
-  return {__bfloat16_as_ushort(__float2bfloat16_rn(value))};
-}
-template <>
-SHALE_KERNEL float Native<Float16>::widen(Float16 value) {
-  return __half2float(__ushort_as_half(value.bits));
-}
-template <>
-SHALE_KERNEL Float16 Native<Float16>::narrow(float value) {
-  return {__half_as_ushort(__float2half_rn(value))};
-}
+  } else if constexpr (std::is_same_v<T, Float16>) {
+    return __half2float(__ushort_as_half(value.bits));
 #endif
+  } else {
+    return value.to_float();
+  }
+}
+
+// Two values of a two-byte type, in the order of memory.
+template <class T>
+SHALE_KERNEL uint32_t pair_of(float first, float second) {
+#ifdef __CUDACC__
+  return std::is_same_v<T, Float16> ? same_bits<uint32_t>(__floats2half2_rn(first, second))
+                                    : same_bits<uint32_t>(__floats2bfloat162_rn(first, second));
+#else
+  return uint32_t{T::from(first).bits} | uint32_t{T::from(second).bits} << 16U;
+#endif
+}
+
+// What one instruction moves.
+struct alignas(16) Words {
+  uint32_t words[4];
+};
+
+SHALE_KERNEL void store_words(void* to, Words value) {
+#ifdef __CUDACC__
+  // An assignment would let the compiler split the store.
+  __stwb(static_cast<uint4*>(to), {value.words[0], value.words[1], value.words[2], value.words[3]});
+#else
+  *static_cast<Words*>(to) = value;
+#endif
+}
 
 struct Memory {
   using Lanes = cuda::Lanes;
 
-  // What one instruction moves.
-  struct alignas(16) Words {
-    uint32_t words[4];
-  };
-  template <class T>
-  struct Packet {
-    T values[Lanes::size];
-  };
-  template <class T>
-  struct PacketWords {
-    Words parts[sizeof(Packet<T>) / sizeof(Words)];
-  };
-
   template <class T>
   SHALE_KERNEL static Lanes load(const T* from) {
-    const PacketWords<T> words = *reinterpret_cast<const PacketWords<T>*>(from);
-    const auto packet = same_bits<Packet<T>>(words);
-    return Lanes::from([&](int lane) { return Native<T>::widen(packet.values[lane]); });
+    const Words first = *reinterpret_cast<const Words*>(from);
+    if constexpr (std::is_same_v<T, float>) {
+      const Words second = *reinterpret_cast<const Words*>(from + 4);
+      return Lanes::from([&](int i) { return same_bits<float>(i < 4 ? first.words[i] : second.words[i - 4]); });
+    } else {
+      return Lanes::from([&](int i) { return to_float(T{static_cast<uint16_t>(first.words[i / 2] >> (i % 2 * 16))}); });
+    }
   }
+
   template <class T>
   SHALE_KERNEL static void store(T* to, const Lanes& lanes) {
-    Packet<T> packet;
-    SHALE_UNROLL
-    for (int lane = 0; lane < Lanes::size; ++lane) packet.values[lane] = Native<T>::narrow(lanes[lane]);
-    *reinterpret_cast<PacketWords<T>*>(to) = same_bits<PacketWords<T>>(packet);
+    const auto word = [&](int i) {
+      if constexpr (std::is_same_v<T, float>) {
+        return same_bits<uint32_t>(lanes[i]);
+      } else {
+        return pair_of<T>(lanes[2 * i], lanes[2 * i + 1]);
+      }
+    };
+    store_words(to, {word(0), word(1), word(2), word(3)});
+    if constexpr (std::is_same_v<T, float>) store_words(to + 4, {word(4), word(5), word(6), word(7)});
   }
 
   template <class T>
   SHALE_KERNEL static Lanes load_some(const T* from, int count) {
-    return Lanes::from([&](int lane) { return lane < count ? Native<T>::widen(from[lane]) : 0.0F; });
+    return Lanes::from([&](int lane) { return lane < count ? to_float(from[lane]) : 0.0F; });
   }
   template <class T>
   SHALE_KERNEL static void store_some(T* to, const Lanes& lanes, int count) {
     SHALE_UNROLL
     for (int lane = 0; lane < Lanes::size; ++lane) {
-      if (lane < count) to[lane] = Native<T>::narrow(lanes[lane]);
+      if constexpr (std::is_same_v<T, float>) {
+        if (lane < count) to[lane] = lanes[lane];
+      } else {
+        if (lane < count) to[lane] = {static_cast<uint16_t>(pair_of<T>(lanes[lane], 0))};
+      }
     }
   }
 };
