@@ -18,7 +18,7 @@ struct Occurrences {
     for (int32_t position = 0; position < std::ssize(all); ++position) {
       if (all[position] != left_out) positions.push_back(position);
     }
-    std::ranges::stable_sort(positions, {}, [&](int32_t position) { return all[position]; });
+    std::ranges::sort(positions, {}, [&](int32_t position) { return std::pair(all[position], position); });
     for (int32_t i = 0; i < std::ssize(positions); ++i) {
       if (!ids.empty() && ids.back() == all[positions[i]]) continue;
       ids.push_back(all[positions[i]]);
