@@ -46,7 +46,7 @@ def make_optimizer(model: torch.nn.Module, settings: Json) -> torch.optim.Optimi
     return torch.optim.AdamW(groups, settings["lr"], tuple(settings["betas"]), settings["eps"], fused=True)
 
 
-def train(config: Json, compiled: bool) -> None:
+def join_ranks(config: Json) -> torch.device:
     rank, ranks = int(os.environ["OMPI_COMM_WORLD_RANK"]), int(os.environ["OMPI_COMM_WORLD_SIZE"])
     on_gpu = config["train"]["device"] == "cuda"
     device = torch.device("cuda", rank) if on_gpu else torch.device("cpu")
@@ -55,7 +55,39 @@ def train(config: Json, compiled: bool) -> None:
     output = Path(config["output"]["dir"])
     output.mkdir(exist_ok=True)
     dist.init_process_group("nccl" if on_gpu else "gloo", (output / "rendezvous").as_uri(), rank=rank, world_size=ranks)
+    return device
 
+
+def read_steps(config: Json) -> tuple[torch.Tensor, ...]:
+    lines = Path(config["data"]["train"]).read_text().splitlines()
+    return torch.tensor([json.loads(line)["input_ids"] for line in lines]).split(config["train"]["global_batch"])
+
+
+def take_step(model: torch.nn.Module, optimizer: torch.optim.Optimizer, rows: torch.Tensor, config: Json) -> Json:
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    started = time.perf_counter()
+    loss = torch.zeros((), device=model.device)
+    for batch in rows[rank::ranks].to(model.device).split(config["train"]["micro_batch"]):
+        part = model(input_ids=batch, labels=batch, use_cache=False).loss * len(batch) / len(rows)
+        (part * ranks).backward()  # FSDP averages over ranks; the loss is a sum over them.
+        loss += part.detach()
+    torch.nn.utils.clip_grad_norm_(model.parameters(), config["optimizer"]["clip_norm"], foreach=True)
+    optimizer.step()
+    optimizer.zero_grad()
+    dist.all_reduce(loss)
+    record = {"loss": float(loss), "tokens": rows.numel()}  # Reading the loss waits for the device.
+    return record | {"step_seconds": time.perf_counter() - started, "time": time.time()}
+
+
+def write_metrics(records: list[Json], config: Json) -> None:
+    if dist.get_rank() == 0:
+        Path(config["output"]["dir"], "metrics.jsonl").write_text("".join(json.dumps(each) + "\n" for each in records))
+    dist.barrier()
+
+
+def train(config: Json, compiled: bool) -> None:
+    device = join_ranks(config)
+    on_gpu = device.type == "cuda"
     model = draw_model(Path(config["model"]["path"]), device)
     shard(model, device, compiled)
     optimizer = make_optimizer(model, config["optimizer"])
@@ -63,29 +95,12 @@ def train(config: Json, compiled: bool) -> None:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
 
-    lines = Path(config["data"]["train"]).read_text().splitlines()
-    rows = torch.tensor([json.loads(line)["input_ids"] for line in lines])
     records = []
-    for step_rows in rows.split(config["train"]["global_batch"]):
-        started = time.perf_counter()
-        loss = torch.zeros((), device=device)
-        for batch in step_rows[rank::ranks].to(device).split(config["train"]["micro_batch"]):
-            part = model(input_ids=batch, labels=batch, use_cache=False).loss * len(batch) / len(step_rows)
-            (part * ranks).backward()  # FSDP averages over ranks; the loss is a sum over them.
-            loss += part.detach()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), config["optimizer"]["clip_norm"], foreach=True)
-        optimizer.step()
-        optimizer.zero_grad()
-        dist.all_reduce(loss)
-        record = {"loss": float(loss), "tokens": step_rows.numel()}  # Reading the loss waits for the device.
-        record["step_seconds"] = time.perf_counter() - started
+    for rows in read_steps(config):
+        records.append(take_step(model, optimizer, rows, config))
         if on_gpu:
-            record["peak_memory_bytes"] = torch.cuda.max_memory_reserved()
-        records.append(record)
-
-    if rank == 0:
-        (output / "metrics.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
-    dist.barrier()
+            records[-1]["peak_memory_bytes"] = torch.cuda.max_memory_reserved()
+    write_metrics(records, config)
 
 
 def main() -> None:

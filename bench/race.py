@@ -30,6 +30,8 @@ LOCAL_RUN = {
     "NCCL_SOCKET_IFNAME": "lo",
     "HF_HUB_OFFLINE": "1",
 }
+# PyTorch's own guide to CPU training asks for tcmalloc.
+PEER_ALLOCATOR = {"LD_PRELOAD": ctypes.util.find_library("tcmalloc_minimal") or ""}
 
 
 @dataclass(frozen=True)
@@ -81,11 +83,14 @@ class Track:
             return None
         return Finished(output, time.perf_counter() - started, usage.ru_maxrss * 1024)
 
+    def steps(self, name: str) -> list[Json]:
+        return [json.loads(line) for line in (self.folder / name / "metrics.jsonl").read_text().splitlines()]
+
     def measure(self, name: str, command: list[str], overrides: list[str], env: dict[str, str]) -> Result | None:
         finished = self.run(name, command, overrides, env)
         if not finished:
             return None
-        steps = [json.loads(line) for line in (self.folder / name / "metrics.jsonl").read_text().splitlines()]
+        steps = self.steps(name)
         # The first step builds plans or compiles, and the second still allocates; a short run can spare only one.
         timed = steps[2:] if len(steps) > 3 else steps[1:]
         speeds = [step["tokens"] / step["step_seconds"] for step in timed]
@@ -121,9 +126,7 @@ def race(workload: Workload, folder: Path, arguments: argparse.Namespace) -> boo
     track = Track(folder, workload.prepare(folder, arguments.ranks, arguments.device), arguments.ranks)
     peers = {}
     for mode in arguments.peers if workload.suits_peer else []:
-        # PyTorch's own guide to CPU training asks for tcmalloc.
-        allocator = {"LD_PRELOAD": ctypes.util.find_library("tcmalloc_minimal") or ""}
-        if peer := track.measure(mode, [sys.executable, str(HERE / "fsdp2.py"), mode], [], allocator):
+        if peer := track.measure(mode, [sys.executable, str(HERE / "fsdp2.py"), mode], [], PEER_ALLOCATOR):
             peers[mode] = peer
 
     shale = [arguments.shale, "train"]
