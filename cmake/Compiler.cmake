@@ -11,8 +11,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 find_program(SHALE_CCACHE ccache)
 if(SHALE_CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${SHALE_CCACHE})
-  set(CMAKE_CUDA_COMPILER_LAUNCHER ${SHALE_CCACHE})
+  # With relative paths, build folders and checkouts share their objects.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${SHALE_CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
 
 # Structs are filled with designated initializers, which leave fields at their defaults on purpose.
