@@ -24,16 +24,14 @@ Figures = dict[str, list[float]]
 def save_costs(steps: list[Json], every: int) -> Figures:
     """Compare the steps that follow each save with the last third of those between saves, when no save is running."""
     laps = [0.0, *(step["time"] - before["time"] for before, step in itertools.pairwise(steps))]
-    gaps = [lap - step["step_seconds"] for lap, step in zip(laps, steps, strict=True)]
+    # Outside the steps, and for Shale also in them.
+    pauses = [lap - step["step_seconds"] + step.get("save_wait_seconds", 0) for lap, step in zip(laps, steps, strict=True)]
     calm = [index for index in range(len(steps)) if index % every >= every - every // 3]
-    usual_lap, usual_gap = (statistics.median(times[index] for index in calm) for times in (laps, gaps))
+    usual_lap, usual_pause = (statistics.median(times[index] for index in calm) for times in (laps, pauses))
     after_saves = range(every, len(steps), every)
     return {
         "a step without a save": [laps[index] for index in calm],
-        "save: blocked between steps": [sum(gaps[at : at + every]) - every * usual_gap for at in after_saves],
-        "save: that and the next step's delay": [
-            laps[at] - usual_lap + sum(gap - usual_gap for gap in gaps[at + 1 : at + every]) for at in after_saves
-        ],
+        "save: pause": [sum(pauses[at : at + every]) - every * usual_pause for at in after_saves],
         "save: all extra wall time": [sum(laps[at : at + every]) - every * usual_lap for at in after_saves],
     }
 
@@ -72,8 +70,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("workload", nargs="?", default="135m", choices=["tiny", "135m", "0.6b"])
     parser.add_argument("--shale", default=str(HERE.parent / "build/shale"))
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--tokens", type=int, default=98, help="in the one row of each rank and step")
-    parser.add_argument("--every", type=int, default=9, help="steps between saves; a save must end in 2/3 of them")
+    parser.add_argument("--tokens", type=int, default=1024, help="in the one row of each rank and step")
+    parser.add_argument("--every", type=int, default=3, help="steps between saves; a save must end in 2/3 of them")
     parser.add_argument("--saves", type=int, default=3)
     parser.add_argument("--restarts", type=int, default=3)
     arguments = parser.parse_args()

@@ -11,6 +11,10 @@ export PMIX_PREFIX=$SHALE_HOME PMIX_MCA_mca_base_component_path=$SHALE_HOME/lib/
 export HWLOC_PLUGINS_PATH=$SHALE_HOME/lib/hwloc
 # A rank started without mpirun needs no daemon.
 export OMPI_MCA_ess_singleton_isolated=1
+# mpirun would outlive a job that has lost a host by a quarter of an hour.
+export OMPI_MCA_oob_tcp_keepalive_time=${OMPI_MCA_oob_tcp_keepalive_time:-30}
+export OMPI_MCA_oob_tcp_keepalive_intvl=${OMPI_MCA_oob_tcp_keepalive_intvl:-10}
+export OMPI_MCA_oob_tcp_keepalive_probes=${OMPI_MCA_oob_tcp_keepalive_probes:-3}
 # Without a way to reach other hosts, mpirun refuses to start even on this one.
 command -v ssh >/dev/null || [[ -n ${SLURM_JOB_ID:-} ]] || export OMPI_MCA_plm=isolated
 

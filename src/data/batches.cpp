@@ -6,12 +6,13 @@
 namespace shale {
 namespace {
 
-void append(const Row& row, Batch& batch) {
+void append(const Row& row, int64_t first_place, Batch& batch) {
   const std::vector<int32_t> targets = row.targets();
   for (const int32_t start : row.starts) batch.offsets.push_back(static_cast<int32_t>(batch.ids.size()) + start);
   batch.ids.insert(batch.ids.end(), row.ids.begin(), row.ids.end());
   batch.targets.insert(batch.targets.end(), targets.begin(), targets.end());
   batch.offsets.push_back(static_cast<int32_t>(batch.ids.size()));
+  for (int64_t at = 0; at < std::ssize(row.ids); ++at) batch.places.push_back(static_cast<int32_t>(first_place + at));
 }
 
 }  // namespace
@@ -45,10 +46,10 @@ StepBatches Batches::step(int64_t step) const {
 
   StepBatches batches{.passes = std::vector<Batch>(placement.passes)};
   for (size_t at = 0; at < rows.size(); ++at) {
+    const RowPlace& place = placement.places[at];
+    if (place.rank == options_.rank) append(dataset_.row(rows[at]), batches.tokens, batches.passes[place.pass]);
     batches.tokens += sizes[at].tokens;
     batches.targets += sizes[at].targets;
-    const RowPlace& place = placement.places[at];
-    if (place.rank == options_.rank) append(dataset_.row(rows[at]), batches.passes[place.pass]);
   }
   return batches;
 }

@@ -13,6 +13,8 @@ struct Batch {
   std::vector<int32_t> targets;
   // Where each row, or each document of a packed row, starts; and then the end.
   std::vector<int32_t> offsets{0};
+  // For each token, its place among those of the whole step, modulo 2^32.
+  std::vector<int32_t> places;
 };
 
 // One rank's share of a step.

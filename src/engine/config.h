@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include <shale/io/place.h>
+#include <shale/nn/recompute.h>
 #include <shale/optim/schedule.h>
 
 namespace shale {
@@ -15,6 +17,7 @@ enum class ModelInit : uint8_t { pretrained, random };
 enum class Precision : uint8_t { automatic, fp32, bf16, fp16, fp8 };
 enum class DeviceChoice : uint8_t { automatic, cpu, cuda };
 enum class OptimizerState : uint8_t { fp32, bf16 };
+enum class Quantization : uint8_t { none, nf4 };
 
 // Everything that describes a run, with its defaults. docs/configuration.md explains each field.
 struct Config {
@@ -47,6 +50,7 @@ struct Config {
     int64_t micro_batch = 4;
     Precision precision = Precision::automatic;
     DeviceChoice device = DeviceChoice::automatic;
+    Recompute recompute = Recompute::none;
     int64_t seed = 0;
     // Besides before the first step and after the last; 0 for only those.
     int64_t eval_every = 500;
@@ -54,6 +58,7 @@ struct Config {
     std::optional<double> time_limit_minutes;
     // Prints the time that each kernel took, at the end of the run.
     bool profile = false;
+    bool check_memory = true;
   } train;
 
   struct Optimizer {
@@ -69,8 +74,42 @@ struct Config {
   Schedule schedule;
 
   struct Parallel {
+    int64_t zero_stage = 3;
+    int64_t replicate = 1;
     double timeout_seconds = 600;
   } parallel;
+
+  struct Offload {
+    Place params = Place::device;
+    Place optimizer = Place::device;
+    // When empty, a folder in output.dir.
+    std::string dir;
+  } offload;
+
+  struct Lora {
+    // A new adapter, which exists if it has a rank.
+    struct New {
+      std::optional<int64_t> rank;
+      std::optional<double> alpha;
+      double dropout = 0;
+      bool rslora = false;
+      // When empty, every linear layer but the head.
+      std::vector<std::string> targets;
+      // When empty, all.
+      std::vector<int64_t> layers;
+      std::vector<std::string> modules_to_save;
+      // JSON objects.
+      std::string rank_pattern = "{}";
+      std::string alpha_pattern = "{}";
+
+      bool operator==(const New&) const = default;
+    };
+
+    // At most one of these two is set.
+    std::string path;
+    New fresh;
+    Quantization quantize = Quantization::none;
+  } lora;
 
   struct Checkpoint {
     // 0 for none, unless the job is asked to stop.

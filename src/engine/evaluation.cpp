@@ -9,8 +9,8 @@
 namespace shale {
 
 double mean_loss(Job& job, const Dataset& dataset) {
-  // Rounds of a few passes each keep the fp32 sums short.
-  const Batches batches = job.batches(dataset, 8 * job.config.train.micro_batch * job.world.size(), false);
+  const Batches batches =
+      job.batches(dataset, evaluation_passes * job.config.train.micro_batch * job.world.size(), false);
   const Objective objective{Tensor(job.device(), DType::f32, {1})};
   double total = 0;
   int64_t targets = 0;
@@ -41,15 +41,15 @@ void evaluate(const Config& config, const World& world) {
         *open_datasets(config.data, job.source().folder, job.source().config.vocab, Wanted::eval_only, world).eval;
     job.console.say("Evaluation data: " + dataset.summary());
 
+    const CheckpointFolders checkpoints(config.output.dir);
+    if (world.broadcast(world.rank() == 0 && checkpoints.steps().empty() ? "none" : "") == "none") job.freeze();
     const ShardedModel& weights = job.shard(false);
     Settings identity;
     world.together([&] { identity = identity_of(job.source()); });
-    const CheckpointFolders checkpoints(config.output.dir);
     const int64_t step =
-        use_newest_checkpoint(checkpoints, identity, world, job.console, [&](CheckpointReader& reader) {
-          load_state(weight_state(weights), std::bind_front(&CheckpointReader::read, &reader));
-        });
-    if (step == 0) job.load_source_weights();
+        use_newest_checkpoint(checkpoints, identity, world, job.console,
+                              [&](CheckpointReader& reader) { load_state(weight_state(weights), reader); });
+    job.load_source_weights(step > 0);
     job.watchdog().enter("evaluation");
     job.console.say(fmt::format("{}: {}", step > 0 ? checkpoints.of(step).string() : config.model.path,
                                 describe_evaluation(mean_loss(job, dataset))));

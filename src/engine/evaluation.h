@@ -4,6 +4,9 @@
 
 namespace shale {
 
+// Evaluation goes in rounds of at most this many passes, which keeps its fp32 sums short.
+constexpr int64_t evaluation_passes = 8;
+
 // Collective. The mean loss over all targets of a dataset, each row counted once.
 double mean_loss(Job& job, const Dataset& dataset);
 

@@ -3,51 +3,53 @@
 
 #include <shale/engine/checkpoint/reader.h>
 #include <shale/engine/export.h>
-#include <shale/engine/loading.h>
-#include <shale/io/model_folder.h>
+#include <shale/engine/lora/apply.h>
+#include <shale/engine/lora/merge.h>
+#include <shale/engine/model_writer.h>
 
 namespace shale {
 namespace {
 
+using Form = ModelWriter::Form;
+
 constexpr int64_t piece_size = mib;
 
-class ModelWriter {
- public:
-  ModelWriter(const Module& model, const ModelSource& source, const std::filesystem::path& destination)
-      : tensors_(source.tensors_to_export(model)), folder_(destination), writer_(folder_.path(), tensors_) {
-    for (const StoredTensor& tensor : tensors_) names_.insert(tensor.name);
-    copy_model_files(source.folder, folder_.path());
+std::set<std::string> trained_names(const Module& model) {
+  std::set<std::string> names;
+  for (const Source* tensor : model.trained_tensors()) names.insert(tensor->names.front());
+  return names;
+}
+
+void read_from_source(const ModelSource& source, const Source& tensor, int64_t first, std::span<float> values) {
+  const std::optional<ModelSource::Origin> origin = source.origin_of(tensor);
+  if (origin) return origin->read(first, values);
+  throw InputError("{} is in no checkpoint and in no file: {}", tensor.names.front(),
+                   is_lora_tensor(tensor.names.front()) ? "train the adapter first, or give lora.path"
+                                                        : "model.init is random. Train first");
+}
+
+// In whole rows.
+void copy_tensor(const Source& tensor, const ReadTensor& read, ModelWriter& writer) {
+  const int64_t size = element_count(tensor.shape);
+  std::vector<float> values;
+  for (int64_t first = 0; first < size; first += std::ssize(values)) {
+    values.resize(smaller(round_up(piece_size, tensor.shape.back()), size - first));
+    read(tensor, first, values);
+    writer.write(tensor, first, values);
   }
+}
 
-  void write(const Source& tensor, int64_t first, std::span<const float> values) {
-    for (const std::string& name : tensor.names) {
-      if (names_.contains(name)) writer_.write(name, first, values);
-    }
-  }
-
-  void commit() {
-    writer_.finish();
-    folder_.commit();
-  }
-
- private:
-  std::vector<StoredTensor> tensors_;
-  std::set<std::string> names_;
-  StagedFolder folder_;
-  WeightWriter writer_;
-};
-
-// Calls `receive(source, first, values)` on rank 0 for every piece of the model.
+// Calls `receive(source, first, values)` on rank 0 for every piece that is trained. The first replica sends them.
 template <class Receive>
-void stream_to_first_rank(const ShardedModel& weights, const World& world, Receive receive) {
-  for (const ShardedUnit& unit : weights.units()) {
-    for (int owner = 0; owner < world.size(); ++owner) {
+void stream_to_first_rank(ShardedModel& weights, const World& world, Receive receive) {
+  for (const WeightShard& shard : weights.weights()) {
+    for (int owner = 0; owner < weights.sharding().ranks().size() && shard.trained(); ++owner) {
       if (world.rank() != 0 && world.rank() != owner) continue;
-      for (const ShardLayout::Span& span : unit.layout().spans_of(owner)) {
+      for (const ShardLayout::Span& span : shard.layout().spans_of(owner)) {
         for (int64_t done = 0; done < span.count; done += piece_size) {
           const int64_t count = smaller(piece_size, span.count - done);
           std::vector<float> values = world.rank() == owner
-                                          ? unit.weights().slice_columns(span.shard_offset + done, count).download()
+                                          ? shard.shelf().slice(span.shard_offset + done, count).floats()
                                           : std::vector<float>(count);
           if (world.rank() != 0) {
             world.send(std::as_bytes(std::span(values)), 0);
@@ -61,25 +63,12 @@ void stream_to_first_rank(const ShardedModel& weights, const World& world, Recei
   }
 }
 
-void copy_weights(const Job& job, const std::filesystem::path& destination,
-                  const std::function<void(const Source&, int64_t, std::span<float>)>& read) {
-  ModelWriter writer(job.model(), job.source(), destination);
-  std::vector<float> values;
-  for (const Source* tensor : job.model().tensors()) {
-    for (int64_t first = 0; first < element_count(tensor->shape); first += piece_size) {
-      values.resize(smaller(piece_size, element_count(tensor->shape) - first));
-      read(*tensor, first, values);
-      writer.write(*tensor, first, values);
-    }
-  }
-  writer.commit();
-}
-
 }  // namespace
 
 void export_shards(Job& job, const std::filesystem::path& destination) {
+  const Form form = job.source().lora ? Form::adapter : Form::model;
   std::optional<ModelWriter> writer;
-  job.world.on_first_rank([&] { writer.emplace(job.model(), job.source(), destination); });
+  job.world.on_first_rank([&] { writer.emplace(job.model(), job.source(), form, destination); });
 
   // After a failure to write, rank 0 goes on receiving, so that all ranks get to the point where they learn of it.
   std::exception_ptr failure;
@@ -93,41 +82,52 @@ void export_shards(Job& job, const std::filesystem::path& destination) {
 
   job.world.on_first_rank([&] {
     if (failure) std::rethrow_exception(failure);
+    const std::set<std::string> trained = trained_names(job.model());
+    for (const Source* tensor : writer->tensors()) {
+      if (trained.contains(tensor->names.front())) continue;
+      copy_tensor(*tensor, std::bind_front(read_from_source, std::cref(job.source())), *writer);
+    }
     writer->commit();
   });
-  job.console.say(fmt::format("Exported the model to {}", destination.string()));
+  job.console.say(
+      fmt::format("Exported the {} to {}", form == Form::model ? "model" : "adapter", destination.string()));
 }
 
-void export_checkpoint(const Config& config, const std::filesystem::path& destination, const World& world) {
-  // Nothing is computed, so no GPU is needed.
+void export_checkpoint(const Config& config, const std::filesystem::path& destination, bool merge_lora,
+                       const World& world) {
+  // Little is computed, so no GPU is needed, and nothing is sharded.
   Config on_cpu = config;
   on_cpu.train.device = DeviceChoice::cpu;
+  on_cpu.parallel.replicate = 1;
   Job::run(on_cpu, world, [&](Job& job) {
+    const ModelSource& source = job.source();
     Settings identity;
-    world.together([&] { identity = identity_of(job.source()); });
+    world.together([&] { identity = identity_of(source); });
     world.on_first_rank([&] {
+      if (merge_lora && !source.lora) throw InputError("--merge-lora needs a config with lora.path or lora.rank");
       if (!std::filesystem::exists(destination) || std::filesystem::is_empty(destination)) return;
       throw InputError("{} is not empty. Export to a new folder", destination.string());
     });
 
+    const auto write = [&](CheckpointReader* checkpoint) {
+      const std::set<std::string> trained = trained_names(job.model());
+      ReadTensor read = [&](const Source& tensor, int64_t first, std::span<float> values) {
+        const std::string& name = tensor.names.front();
+        if (checkpoint != nullptr && trained.contains(name))
+          return checkpoint->read(weight_state_name(name), first, values);
+        read_from_source(source, tensor, first, values);
+      };
+      if (merge_lora) read = with_adapters_merged(job.model(), job.device(), read);
+      ModelWriter writer(job.model(), source, source.lora && !merge_lora ? Form::adapter : Form::model, destination);
+      for (const Source* tensor : writer.tensors()) copy_tensor(*tensor, read, writer);
+      writer.commit();
+    };
     const CheckpointFolders checkpoints(config.output.dir);
     const int64_t step =
         use_newest_checkpoint(checkpoints, identity, world, job.console, [&](CheckpointReader& reader) {
-          if (world.rank() != 0) return;
-          copy_weights(job, destination, [&](const Source& tensor, int64_t first, std::span<float> values) {
-            reader.read(weight_state_name(tensor.names.front()), first, values);
-          });
+          if (world.rank() == 0) write(&reader);
         });
-    world.on_first_rank([&] {
-      if (step > 0) return;
-      const std::optional<WeightReader>& files = job.source().weights;
-      if (!files) {
-        throw InputError("{} has no checkpoint, and model.init is random. Train first", config.output.dir.string());
-      }
-      copy_weights(job, destination, [&](const Source& tensor, int64_t first, std::span<float> values) {
-        files->read(find_stored(tensor, *files)->name, first, values);
-      });
-    });
+    if (step == 0) world.on_first_rank([&] { write(nullptr); });
     job.console.say(fmt::format("Exported {} to {}", step > 0 ? checkpoints.of(step).string() : config.model.path,
                                 destination.string()));
   });

@@ -24,6 +24,7 @@ Hardware::Hardware(DeviceChoice choice, const World& world) {
                        no_gpu);
     }
     if (!device) device = open_cpu();
+    host = open_cpu();
   });
   ranks = device->connect(world);
 

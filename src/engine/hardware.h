@@ -16,6 +16,8 @@ struct Hardware {
   Hardware(DeviceChoice choice, const World& world);
 
   std::unique_ptr<Device> device;
+  // Holds and updates what is offloaded.
+  std::unique_ptr<Device> host;
   std::unique_ptr<Communicator> ranks;
   // For the start-up lines: what was chosen and why, and how it could be faster.
   std::string summary;

@@ -1,20 +1,8 @@
 #include <shale/engine/job.h>
 #include <shale/engine/loading.h>
+#include <shale/engine/options.h>
 
 namespace shale {
-namespace {
-
-DType compute_dtype(Precision precision, const Device& device, const World& world) {
-  if (precision == Precision::automatic) {
-    // Hosts may differ, but all ranks must gather weights in one dtype.
-    const bool bf16 = world.broadcast(device.has_fast_bf16() ? "yes" : "no") == "yes";
-    return bf16 ? DType::bf16 : DType::f32;
-  }
-  if (precision == Precision::fp32) return DType::f32;
-  return precision == Precision::fp16 ? DType::f16 : DType::bf16;
-}
-
-}  // namespace
 
 void Job::run(const Config& config, const World& world, const std::function<void(Job&)>& command) {
   Job job(config, world);
@@ -41,16 +29,27 @@ void Job::declare_model() {
                      device().description());
   });
   console.say(hardware_.summary);
+  // Hosts may differ, but all ranks must gather weights in one dtype.
+  const bool has_fast_bf16 = world.broadcast(device().has_fast_bf16() ? "yes" : "no") == "yes";
+  compute_dtype_ = shale::compute_dtype(config.train.precision, has_fast_bf16);
+  int64_t replicas = 1;
+  world.together([&] { replicas = replicas_of(config.parallel, world.size()); });
+  mesh_.emplace(ranks(), replicas);
 
-  source_ = ModelSource::open(config.model, world);
+  source_ = ModelSource::open(config, world);
   std::vector<std::string> unused;
   world.together([&] {
-    model_.emplace(source_->config, fp8);
-    if (source_->weights) unused = match_weights(*model_, *source_->weights, source_->folder);
+    model_ = source_->declare(config);
+    unused = source_->match(*model_);
   });
   console.say(fmt::format("Model: {}, {} layers, {:.1f} million parameters{}", source_->config.family,
                           source_->config.layers, static_cast<double>(model_->parameter_count()) / 1e6,
                           source_->weights ? "" : ", drawn at random"));
+  if (source_->lora) {
+    console.say(fmt::format("LoRA: {} of them are trained, from {}{}", model_->trained_count(),
+                            source_->adapter_weights ? config.lora.path : "a new adapter",
+                            config.lora.quantize == Quantization::nf4 ? ", over NF4 weights" : ""));
+  }
   if (unused.empty()) return;
   console.say(
       fmt::format("Not in the model that config.json describes, so neither used nor exported: {} and {} more "
@@ -58,21 +57,32 @@ void Job::declare_model() {
                   unused.front(), unused.size() - 1));
 }
 
+void Job::freeze() {
+  for (Parameter* parameter : model_->parameters()) {
+    if (parameter->trained()) parameter->keep(Keeping::frozen);
+  }
+}
+
 ShardedModel& Job::shard(bool training) {
-  const DType compute = compute_dtype(config.train.precision, device(), world);
-  const DType state = config.optimizer.state == OptimizerState::bf16 ? DType::bf16 : DType::f32;
-  // Without updates, nothing finer than the compute dtype would ever be seen.
-  const ShardOptions options{compute, training ? state : compute, static_cast<uint64_t>(config.train.seed), training};
-  world.together([&] { weights_.emplace(*model_, device(), ranks(), options); });
+  const ShardOptions options = shard_options(config, *source_, compute_dtype_, training);
+  store_.emplace(
+      device(), *hardware_.host,
+      config.offload.dir.empty() ? config.output.dir / "offload" : std::filesystem::path(config.offload.dir));
+  world.together([&] {
+    weights_.emplace(*model_, *store_, *mesh_, options);
+    device().synchronize();
+  });
   console.say(fmt::format("Computing in {}, with {} state",
-                          config.train.precision == Precision::fp8 ? "fp8" : name_of(compute),
+                          config.train.precision == Precision::fp8 ? "fp8" : name_of(compute_dtype_),
                           name_of(options.stored)));
   return *weights_;
 }
 
-void Job::load_source_weights() {
+void Job::load_source_weights(bool after_checkpoint) {
   world.together([&] {
-    source_->weights ? load_weights(*weights_, *source_->weights) : draw_weights(*weights_, config.train.seed);
+    for (WeightShard& shard : weights_->weights()) {
+      if (!after_checkpoint || !shard.trained()) load_weights(shard, *source_, config.train.seed);
+    }
     device().synchronize();
   });
 }

@@ -4,7 +4,6 @@
 #include <shale/engine/console.h>
 #include <shale/engine/hardware.h>
 #include <shale/engine/model_source.h>
-#include <shale/models/decoder.h>
 #include <shale/parallel/sharded_model.h>
 #include <shale/runtime/watchdog.h>
 
@@ -23,10 +22,14 @@ class Job {
   const Decoder& model() const { return *model_; }
   ShardedModel& weights() { return *weights_; }
 
+  DType compute_dtype() const { return compute_dtype_; }
+
+  // For a job that will use the weights of the source as they are.
+  void freeze();
   // Allocates this rank's shards, with gradients if they are for training.
   ShardedModel& shard(bool training);
-  // Fills them as model.init says.
-  void load_source_weights();
+  // Fills them as model.init and lora.path say; after a checkpoint has been loaded, only those that are not in it.
+  void load_source_weights(bool after_checkpoint);
   Batches batches(const Dataset& dataset, int64_t global_batch, bool shuffle) const;
 
   const Config& config;
@@ -40,7 +43,10 @@ class Job {
   Hardware hardware_;
   Watchdog watchdog_;
   std::optional<ModelSource> source_;
-  std::optional<Decoder> model_;
+  DType compute_dtype_ = DType::f32;
+  std::unique_ptr<Decoder> model_;
+  std::optional<Mesh> mesh_;
+  std::optional<StoreRoom> store_;
   std::optional<ShardedModel> weights_;
 };
 

@@ -4,25 +4,39 @@
 #include <shale/kernels/arithmetic.h>
 
 namespace shale {
+namespace {
+
+AdamWOptions placed_like(const Sharding& sharding, AdamWOptions options) {
+  options.seed = random_bits(sharding.options.seed, sharding.ranks().rank());
+  options.place = sharding.options.gradients;
+  return options;
+}
+
+}  // namespace
 
 std::vector<StateShard> weight_state(const ShardedModel& weights) {
   std::vector<StateShard> state;
   for (const ParameterShard& shard : weights.shards()) {
-    state.push_back({weight_state_name(shard.name), shard.shape, shard.first, shard.weight});
+    state.push_back({weight_state_name(shard.name), shard.shape, shard.first, shard.weight, shard.owned});
   }
   return state;
 }
 
-Learner::Learner(const Decoder& model, ShardedModel& weights, AdamWOptions optimizer)
-    : model_(model), weights_(weights), optimizer_(weights.device(), weights.ranks(), weights.shards(), optimizer) {}
+Learner::Learner(const Decoder& model, ShardedModel& weights, AdamWOptions optimizer, Recompute recompute)
+    : model_(model),
+      weights_(weights),
+      optimizer_(weights.sharding().store, weights.sharding().mesh.all(), weights.shards(),
+                 placed_like(weights.sharding(), optimizer)),
+      recompute_(recompute) {}
 
 StepResult Learner::step(const StepBatches& batches, double rate, const std::function<void()>& before_update) {
-  const bool scaled = weights_.compute_dtype() == DType::f16;
+  const bool scaled = weights_.sharding().options.compute == DType::f16;
   for (;;) {
     const float scale = scaled ? progress_.loss_scale.value : 1;
     const Tensor loss = find_gradients(batches, scale);
     before_update();
     const double norm = optimizer_.update(progress_.updates + 1, rate, scale);
+    weights_.mark_changed();
     const StepResult result{loss.download().front(), norm};
     if (std::isfinite(norm)) {
       ++progress_.updates;
@@ -37,8 +51,8 @@ StepResult Learner::step(const StepBatches& batches, double rate, const std::fun
 std::vector<StateShard> Learner::state() const {
   std::vector<StateShard> state = weight_state(weights_);
   for (const auto& [shard, mean, mean_square] : optimizer_.slots()) {
-    state.push_back({"mean/" + shard.name, shard.shape, shard.first, mean});
-    state.push_back({"mean_square/" + shard.name, shard.shape, shard.first, mean_square});
+    state.push_back({"mean/" + shard.name, shard.shape, shard.first, mean, shard.owned});
+    state.push_back({"mean_square/" + shard.name, shard.shape, shard.first, mean_square, shard.owned});
   }
   return state;
 }
@@ -51,8 +65,10 @@ Tensor Learner::find_gradients(const StepBatches& batches, float gradient_scale)
                             gradient_scale};
   kernels::clear(device, objective.total);
   weights_.begin_accumulation(progress_.updates);
+  const uint64_t noise_key = random_bits(key_for(weights_.sharding().options.seed, "noise"), progress_.updates);
   for (const Batch& batch : batches.passes) {
-    Tape tape;
+    if (&batch == &batches.passes.back()) weights_.begin_last_pass();
+    Tape tape(recompute_, {noise_key, Tensor::upload(device, batch.places)});
     {
       const auto phase = device.annotate("forward");
       model_.add_loss(batch, objective, &tape);
@@ -62,7 +78,7 @@ Tensor Learner::find_gradients(const StepBatches& batches, float gradient_scale)
     weights_.end_pass();
   }
   weights_.end_accumulation();
-  weights_.ranks().all_reduce(objective.total, device.compute_stream());
+  weights_.sharding().mesh.all().all_reduce(objective.total, device.compute_stream());
   return objective.total;
 }
 

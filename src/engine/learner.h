@@ -18,7 +18,9 @@ struct StateShard {
   std::string name;
   Shape shape;
   int64_t first;
-  Tensor values;
+  Shelf values;
+  // Whether this rank is the one that saves it.
+  bool owned;
 };
 
 // The name of a weight among the state.
@@ -35,13 +37,13 @@ struct LearnerProgress {
 // A sharded model with its optimizer: all that a training step needs, on any device.
 class Learner {
  public:
-  Learner(const Decoder& model, ShardedModel& weights, AdamWOptions optimizer);
+  Learner(const Decoder& model, ShardedModel& weights, AdamWOptions optimizer, Recompute recompute = Recompute::none);
 
   // Collective. The host waits for the device once, at the end. In fp16, a step that overflows is done again with a
   // lower loss scale, so that no rows are lost. The state does not change until `before_update` has returned.
   StepResult step(const StepBatches& batches, double rate, const std::function<void()>& before_update = [] {});
 
-  // This rank's weights and moments.
+  // This rank's trained weights and their moments.
   std::vector<StateShard> state() const;
   const LearnerProgress& progress() const { return progress_; }
   void restore(const LearnerProgress& progress) { progress_ = progress; }
@@ -52,6 +54,7 @@ class Learner {
   const Decoder& model_;
   ShardedModel& weights_;
   AdamW optimizer_;
+  Recompute recompute_;
   LearnerProgress progress_;
 };
 

@@ -45,6 +45,7 @@ void Metrics::append(const StepRecord& record) {
                        {"lr", record.lr},
                        {"tokens", record.tokens},
                        {"step_seconds", record.step_seconds},
+                       {"save_wait_seconds", record.save_wait_seconds},
                        {"peak_memory_bytes", record.peak_memory_bytes}});
 }
 

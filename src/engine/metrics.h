@@ -13,6 +13,8 @@ struct StepRecord {
   double lr;
   int64_t tokens;
   double step_seconds;
+  // The part of those in which the update waited for a save.
+  double save_wait_seconds;
   int64_t peak_memory_bytes;
 };
 

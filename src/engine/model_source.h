@@ -1,29 +1,57 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
-#include <shale/engine/config.h>
+#include <shale/engine/lora/settings.h>
+#include <shale/io/model_files.h>
 #include <shale/io/weights.h>
-#include <shale/models/decoder_config.h>
-#include <shale/nn/module.h>
+#include <shale/models/decoder.h>
 #include <shale/runtime/world.h>
 
 namespace shale {
 
-// The Hugging Face folder that a run starts from.
-struct ModelSource {
-  // Collective. A hub id is downloaded if need be.
-  static ModelSource open(const Config::Model& model, const World& world);
+// The Hugging Face folder that a run starts from, and the adapter that goes with it.
+class ModelSource {
+ public:
+  // PEFT's names start with this.
+  static constexpr auto adapter_prefix = "base_model.model.";
 
-  ModelSource(std::filesystem::path model_folder, ModelInit init);
+  // A tensor in one of the files.
+  struct Origin {
+    const WeightReader* files;
+    const StoredTensor* tensor;
 
-  // The tensors of an export: under the names and in the dtypes that this folder has them.
-  std::vector<StoredTensor> tensors_to_export(const Module& model) const;
+    void read(int64_t first, std::span<float> values) const { files->read(tensor->name, first, values); }
+  };
+
+  // Collective. A hub id is downloaded if need be. A plan does without the model's weights.
+  static ModelSource open(const Config& config, const World& world, Weights weights = Weights::needed);
+
+  // On meta, with its adapters.
+  std::unique_ptr<Decoder> declare(const Config& run) const;
+  // Throws unless the files hold every tensor of the model, in its shape, and the adapter nothing else. Returns the
+  // names of the base model's tensors that are left over.
+  std::vector<std::string> match(const Module& model) const;
+
+  // None for a tensor that is drawn at random.
+  std::optional<Origin> origin_of(const Source& source) const;
+  // Its names, and those of the tensor that it was tied to before the adapter came.
+  std::vector<std::string> names_in_base(const Source& source) const;
 
   std::filesystem::path folder;
   DecoderConfig config;
-  // None when the weights are drawn at random.
+  // None when the weights are drawn at random, or not needed.
   std::optional<WeightReader> weights;
+  std::optional<LoraSettings> lora;
+  // None for a new adapter.
+  std::optional<WeightReader> adapter_weights;
+  // Whether the adapter changes one of a tied head and embedding, so that they are two weights here.
+  bool untied_by_adapter = false;
+
+ private:
+  void open_adapter(const Config& run, const std::filesystem::path& adapter_folder);
+  [[noreturn]] void refuse_adapter(const std::string& fault) const;
 };
 
 }  // namespace shale

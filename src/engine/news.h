@@ -11,19 +11,21 @@ namespace shale {
 // What the ranks tell one another after each step.
 struct News {
   int64_t peak_bytes;
+  double save_wait_seconds;
   bool save_written;
   std::string stop_reason;
 
   // Collective.
   News of_all_ranks(const World& world) const {
     News all = *this;
-    for (const std::string& text : world.all_gather(fmt::format("{} {:d}{}", peak_bytes, save_written, stop_reason))) {
+    for (const std::string& text :
+         world.all_gather(fmt::format("{} {} {:d}{}", peak_bytes, save_wait_seconds, save_written, stop_reason))) {
       News theirs{};
       char written = 0;
       std::istringstream fields(text);
-      std::getline(fields >> theirs.peak_bytes >> written, theirs.stop_reason);
-      all = {larger(all.peak_bytes, theirs.peak_bytes), all.save_written && written == '1',
-             std::max(all.stop_reason, theirs.stop_reason)};
+      std::getline(fields >> theirs.peak_bytes >> theirs.save_wait_seconds >> written, theirs.stop_reason);
+      all = {larger(all.peak_bytes, theirs.peak_bytes), std::max(all.save_wait_seconds, theirs.save_wait_seconds),
+             all.save_written && written == '1', std::max(all.stop_reason, theirs.stop_reason)};
     }
     return all;
   }

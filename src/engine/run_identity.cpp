@@ -28,10 +28,12 @@ std::string_view compared_part(std::string_view value) { return value.substr(0, 
 }  // namespace
 
 Settings identity_of(const ModelSource& model) {
-  const std::string contents =
+  std::string contents =
       read_file(model.folder / "config.json", max_json_bytes) + (model.weights ? sample_of(*model.weights) : "random");
+  if (model.lora) contents += model.lora->identity() + (model.adapter_weights ? sample_of(*model.adapter_weights) : "");
   return {{"model",
-           fmt::format("{} ({}{})", checksum_of(contents), model.folder.string(), model.weights ? "" : ", random")}};
+           fmt::format("{} ({}{}{})", checksum_of(contents), model.folder.string(), model.weights ? "" : ", random",
+                       model.lora ? fmt::format(", with an adapter of rank {}", model.lora->rank) : "")}};
 }
 
 Settings identity_of(const Config& config, const ModelSource& model, const Dataset& data) {
@@ -55,6 +57,7 @@ Settings tuning_of(const Config& config) {
           {"optimizer.weight_decay", fmt::format("{}", weight_decay)},
           {"optimizer.clip_norm", fmt::format("{}", clip_norm)},
           {"optimizer.state", state == OptimizerState::bf16 ? "bf16" : "fp32"},
+          {"lora.quantize", config.lora.quantize == Quantization::nf4 ? "nf4" : "none"},
           {"schedule.name", schedules.at(static_cast<size_t>(name))},
           {"schedule.warmup_steps", fmt::format("{}", warmup_steps)},
           {"schedule.decay_steps", decay_steps ? fmt::format("{}", *decay_steps) : "null"},

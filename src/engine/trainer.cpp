@@ -9,6 +9,8 @@
 #include <shale/engine/export.h>
 #include <shale/engine/loading.h>
 #include <shale/engine/news.h>
+#include <shale/engine/options.h>
+#include <shale/engine/plan/check.h>
 #include <shale/engine/run_folder.h>
 #include <shale/engine/stop_requests.h>
 #include <shale/engine/trainer.h>
@@ -81,13 +83,14 @@ class Run {
   void materialize(bool resume) {
     saver_.emplace(config_, identity_, job_.device().kind(), world_);
     if (config_.checkpoint.every > 0) saver_->check_folder_is_shared();
+    if (config_.train.check_memory) check_memory(job_, data_);
     ShardedModel& weights = job_.shard(true);
-    const auto& [lr, betas, eps, weight_decay, clip_norm, state] = config_.optimizer;
-    const AdamWOptions options{betas[0],     betas[1],  eps,
-                               weight_decay, clip_norm, static_cast<uint64_t>(config_.train.seed)};
-    world_.together([&] { learner_.emplace(job_.model(), weights, options); });
+    world_.together([&] {
+      learner_.emplace(job_.model(), weights, adamw_options(config_.optimizer), config_.train.recompute);
+      job_.device().synchronize();
+    });
     if (resume) load_checkpoint();
-    if (resumed_step_ == 0) job_.load_source_weights();
+    job_.load_source_weights(resumed_step_ > 0);
   }
 
   void load_checkpoint() {
@@ -99,7 +102,7 @@ class Run {
             "output.dir",
             config_.output.dir.string(), reader.manifest().step, steps_);
       }
-      load_state(learner_->state(), std::bind_front(&CheckpointReader::read, &reader));
+      load_state(learner_->state(), reader);
       learner_->restore(reader.manifest().progress);
     });
     if (resumed_step_ == 0) return job_.console.say("The last job left no checkpoint, so the run starts again");
@@ -132,9 +135,10 @@ class Run {
       if (config_.train.profile && step == smaller(resumed_step_ + 2, steps_)) job_.device().profile_into(&profile_);
 
       const double rate = config_.optimizer.lr * config_.schedule.factor(step, steps_);
-      const auto [loss, norm] = learner_->step(batches, rate, [&] { saver_->release_state(); });
+      double save_wait = 0;
+      const auto [loss, norm] = learner_->step(batches, rate, [&] { save_wait += saver_->release_state(); });
       const double seconds = std::chrono::duration<double>(Clock::now() - started).count();
-      end_step({step, loss, norm, rate, batches.tokens, seconds});
+      end_step({step, loss, norm, rate, batches.tokens, seconds, save_wait});
     }
     job_.watchdog().enter(fmt::format("the save after step {}", step));
     saver_->complete();
@@ -149,11 +153,12 @@ class Run {
   // Logs, evaluates and saves.
   void end_step(StepRecord record) {
     const auto due = [&](int64_t every) { return record.step == steps_ || (every > 0 && record.step % every == 0); };
-    News news{job_.device().peak_bytes(), saver_->part_written(),
+    News news{job_.device().peak_bytes(), record.save_wait_seconds, saver_->part_written(),
               stop_requests_.reason(record.step_seconds, world_.rank() == 0)};
     job_.watchdog().limit("the end of the step", [&] {
       news = news.of_all_ranks(world_);
       record.peak_memory_bytes = news.peak_bytes;
+      record.save_wait_seconds = news.save_wait_seconds;
       world_.on_first_rank([&] { metrics().append(record); });
     });
     job_.console.show_progress(record, steps_);

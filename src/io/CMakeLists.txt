@@ -5,9 +5,9 @@ find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 
 shale_layer(io
   SOURCES checksum.cpp event_file.cpp
-          file.cpp json.cpp json_fields.cpp model_files.cpp model_folder.cpp safetensors.cpp staged_folder.cpp
-          weights.cpp hub/http.cpp hub/hub.cpp hub/remote.cpp hub/settings.cpp
-  USES runtime
+          file.cpp json.cpp json_fields.cpp model_files.cpp model_folder.cpp safetensors.cpp shelf.cpp
+          staged_folder.cpp store_room.cpp weights.cpp hub/http.cpp hub/hub.cpp hub/remote.cpp hub/settings.cpp
+  USES kernels
   LIBRARIES CURL::libcurl OpenSSL::Crypto PkgConfig::checksums)
 target_include_directories(shale_io SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(shale_io PUBLIC nlohmann_json::nlohmann_json)

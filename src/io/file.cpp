@@ -25,6 +25,13 @@ template <class Exception = Error>
 }  // namespace
 
 File::File(fs::path path, Mode mode) : path_(std::move(path)) {
+  if (mode == Mode::scratch) {
+    std::string name = path_.native() + "XXXXXX";
+    descriptor_ = ::mkostemp(name.data(), O_CLOEXEC);
+    if (descriptor_ < 0) fail("write", path_);
+    ::unlink(name.c_str());
+    return;
+  }
   // Opening a pipe would wait for its other end, and opening a folder would succeed.
   std::error_code left_to_open;
   const fs::file_status status = fs::status(path_, left_to_open);
@@ -58,6 +65,12 @@ void File::resize(int64_t size) {
   if (::ftruncate(descriptor_, size) != 0) fail("resize", path_);
 }
 
+void File::reserve(int64_t offset, int64_t bytes) {
+  int code = EINTR;
+  while (code == EINTR) code = ::posix_fallocate(descriptor_, offset, bytes);
+  if (code != 0) fail(fmt::format("reserve {} MiB for", ceil_div(offset + bytes, mib)), path_, code);
+}
+
 void File::read(int64_t offset, std::span<std::byte> bytes) const {
   while (!bytes.empty()) {
     const ssize_t count = ::pread(descriptor_, bytes.data(), bytes.size(), offset);
@@ -77,7 +90,7 @@ std::string File::read(int64_t offset, int64_t size) const {
   return text;
 }
 
-void File::write(int64_t offset, std::span<const std::byte> bytes) {
+void File::write(int64_t offset, std::span<const std::byte> bytes) const {
   while (!bytes.empty()) {
     const ssize_t count = ::pwrite(descriptor_, bytes.data(), bytes.size(), offset);
     if (count < 0 && errno == EINTR) continue;

@@ -17,6 +17,9 @@ class File {
     read,
     create,  // A new, empty file takes the name. If that was a link, its target is left alone.
     update,  // The contents are kept; a missing file is made.
+    // A new file, named the path and six more letters for just an instant: nobody else can open it, and it goes when it
+    // is closed or the process dies.
+    scratch,
   };
 
   explicit File(std::filesystem::path path, Mode mode = Mode::read);
@@ -27,12 +30,14 @@ class File {
   const std::filesystem::path& path() const { return path_; }
   int64_t size() const;
   void resize(int64_t size);
+  // Takes the room on the disk now, so that writing there cannot run out of it. New bytes are zero.
+  void reserve(int64_t offset, int64_t bytes);
 
   // All of `bytes`, or an exception.
   void read(int64_t offset, std::span<std::byte> bytes) const;
   std::string read(int64_t offset, int64_t size) const;
-  void write(int64_t offset, std::span<const std::byte> bytes);
-  void write(int64_t offset, std::string_view text) { write(offset, std::as_bytes(std::span(text))); }
+  void write(int64_t offset, std::span<const std::byte> bytes) const;
+  void write(int64_t offset, std::string_view text) const { write(offset, std::as_bytes(std::span(text))); }
 
   // Returns once the contents are on the disk. Some file systems report a full disk only here.
   void sync();

@@ -29,7 +29,8 @@ std::string_view remedy_for(const FileNames& names, std::string_view otherwise) 
       "its weights are pickled PyTorch files, which are not read; convert them by loading the model in transformers "
       "and calling save_pretrained";
   constexpr auto remedies = std::to_array<std::pair<std::string_view, std::string_view>>({
-      {"adapter_config.json", "it holds a PEFT adapter; give the base model that its adapter_config.json names"},
+      {"adapter_config.json",
+       "it holds a PEFT adapter; give it as lora.path, with the base model that its adapter_config.json names"},
       {"pytorch_model.bin", convert},
       {"pytorch_model.bin.index.json", convert},
       {".gguf", "it holds a GGUF file, which is not read; give the original model, in safetensors"},
@@ -85,6 +86,22 @@ std::string_view weights_entry(const FileNames& names, std::string_view where) {
   }
   throw InputError("{} has neither {} nor {}: {}", where, single_weights_file, weights_index_file,
                    remedy_for(names, "download what is missing, or set model.init to random to train from scratch"));
+}
+
+FileNames needed_files(const FileNames& names, Weights weights, std::string_view where) {
+  if (weights != Weights::of_adapter) {
+    FileNames needed = companion_files(names, where);
+    if (weights == Weights::needed) needed.emplace_back(weights_entry(names, where));
+    return needed;
+  }
+  for (const std::string_view name : {adapter_config_file, adapter_weights_file}) {
+    if (std::ranges::count(names, name) > 0) continue;
+    throw InputError("{} has no {}: {}", where, name,
+                     std::ranges::count(names, "adapter_model.bin") > 0
+                         ? "pickled PyTorch files are not read; load the adapter in PEFT and call save_pretrained"
+                         : "give lora.path an adapter, as PEFT's save_pretrained writes it");
+  }
+  return {std::string(adapter_config_file), std::string(adapter_weights_file)};
 }
 
 WeightIndex read_weight_index(const fs::path& file) {

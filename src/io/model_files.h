@@ -13,6 +13,10 @@ using FileNames = std::vector<std::string>;
 constexpr std::string_view config_file = "config.json";
 constexpr std::string_view single_weights_file = "model.safetensors";
 constexpr std::string_view weights_index_file = "model.safetensors.index.json";
+constexpr std::string_view adapter_config_file = "adapter_config.json";
+constexpr std::string_view adapter_weights_file = "adapter_model.safetensors";
+
+enum class Weights : uint8_t { needed, not_needed, of_adapter };
 
 // Sorted. Of the subfolders, only the one for chat templates is listed.
 FileNames list_model_folder(const std::filesystem::path& folder);
@@ -26,6 +30,9 @@ FileNames companion_files(const FileNames& names, std::string_view where);
 
 // The single file or else the index, as transformers chooses. Throws, with the remedy, if there is neither.
 std::string_view weights_entry(const FileNames& names, std::string_view where);
+
+// Those of the two above, or a PEFT adapter's files. An index comes last, and leads to more.
+FileNames needed_files(const FileNames& names, Weights weights, std::string_view where);
 
 struct WeightIndex {
   FileNames files;

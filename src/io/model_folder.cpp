@@ -13,10 +13,10 @@ void check_folder(const fs::path& folder, Weights weights, int rank) {
     throw InputError("the model's folder {} is not on the host of rank {}; put it on a disk that all hosts share",
                      folder.native(), rank);
   }
-  const FileNames names = list_model_folder(folder);
   // A broken link is better found now than by the export, after training.
-  for (const std::string& name : companion_files(names, folder.native())) const File readable(folder / name);
-  if (weights == Weights::needed) weights_entry(names, folder.native());
+  for (const std::string& name : needed_files(list_model_folder(folder), weights, folder.native())) {
+    const File readable(folder / name);
+  }
 }
 
 [[noreturn]] void refuse_path(const fs::path& path) {

@@ -77,6 +77,10 @@ WeightReader::WeightReader(const fs::path& folder) : folder_(folder) {
   }
 }
 
+WeightReader::WeightReader(const fs::path& folder, std::string_view file_name) : folder_(folder) {
+  add_file(folder / file_name);
+}
+
 void WeightReader::add_file(const fs::path& path) {
   for (HeaderEntry& entry : read_safetensors_header(files_.emplace_back(path))) {
     const std::string& name = entry.tensor.name;
@@ -99,6 +103,11 @@ const StoredTensor* WeightReader::find(std::string_view name) const {
 }
 
 const fs::path& WeightReader::file_of(std::string_view name) const { return files_[place_of(name).file].path(); }
+
+std::pair<const File*, int64_t> WeightReader::start_of(std::string_view name) const {
+  const Place& place = place_of(name);
+  return {&files_[place.file], place.offset};
+}
 
 void WeightReader::read(std::string_view name, int64_t first, std::span<float> values) const {
   const Place& place = place_of(name);
@@ -133,7 +142,15 @@ bool WeightReader::equal(std::string_view a, std::string_view b) const {
 
 WeightWriter::WeightWriter(const fs::path& folder, std::vector<StoredTensor> tensors, int64_t max_file_bytes)
     : folder_(folder) {
-  const auto files = split_into_files(std::move(tensors), max_file_bytes);
+  open(split_into_files(std::move(tensors), max_file_bytes), single_weights_file);
+}
+
+WeightWriter::WeightWriter(const fs::path& folder, std::vector<StoredTensor> tensors, std::string_view file_name)
+    : folder_(folder) {
+  open({std::move(tensors)}, file_name);
+}
+
+void WeightWriter::open(const std::vector<std::vector<StoredTensor>>& files, std::string_view single_name) {
   std::vector<Header> headers;
   for (const std::vector<StoredTensor>& file : files) {
     const Header& header = headers.emplace_back(make_safetensors_header(file));
@@ -146,13 +163,13 @@ WeightWriter::WeightWriter(const fs::path& folder, std::vector<StoredTensor> ten
     }
   }
 
-  fs::create_directories(folder);
-  remove_weights(folder);
+  fs::create_directories(folder_);
+  remove_weights(folder_);
   for (Header& header : headers) {
     const std::string name = headers.size() == 1
-                                 ? std::string(single_weights_file)
+                                 ? std::string(single_name)
                                  : fmt::format("model-{:05}-of-{:05}.safetensors", shards_.size() + 1, headers.size());
-    shards_.push_back({File(folder / name, File::Mode::create), std::move(header.bytes)});
+    shards_.push_back({File(folder_ / name, File::Mode::create), std::move(header.bytes)});
   }
 }
 

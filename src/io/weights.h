@@ -18,6 +18,8 @@ namespace shale {
 class WeightReader {
  public:
   explicit WeightReader(const std::filesystem::path& folder);
+  // The one file of that name.
+  WeightReader(const std::filesystem::path& folder, std::string_view file_name);
 
   // In the order of their bytes.
   const std::vector<StoredTensor>& tensors() const { return tensors_; }
@@ -28,6 +30,8 @@ class WeightReader {
   // Elements [first, first + values.size()) of the flattened tensor. Unless it is stored as fp32, bf16 or fp16, this
   // is an InputError.
   void read(std::string_view name, int64_t first, std::span<float> values) const;
+  // Where a tensor's bytes start.
+  std::pair<const File*, int64_t> start_of(std::string_view name) const;
   // Whether two tensors have the same shape and values, as a tied head that was stored twice has.
   bool equal(std::string_view a, std::string_view b) const;
 
@@ -54,6 +58,8 @@ class WeightWriter {
  public:
   WeightWriter(const std::filesystem::path& folder, std::vector<StoredTensor> tensors,
                int64_t max_file_bytes = 5'000'000'000);
+  // All in one file of that name.
+  WeightWriter(const std::filesystem::path& folder, std::vector<StoredTensor> tensors, std::string_view file_name);
 
   // Elements [first, first + values.size()) of the flattened tensor, narrowed to its dtype. Each is written once.
   void write(std::string_view name, int64_t first, std::span<const float> values);
@@ -71,6 +77,8 @@ class WeightWriter {
     File file;
     std::string header;
   };
+
+  void open(const std::vector<std::vector<StoredTensor>>& files, std::string_view single_name);
 
   std::filesystem::path folder_;
   std::vector<Shard> shards_;

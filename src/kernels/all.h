@@ -4,8 +4,10 @@
 #include <shale/kernels/attention_tiles.h>
 #include <shale/kernels/copy.h>
 #include <shale/kernels/cross_entropy.h>
+#include <shale/kernels/dropout.h>
 #include <shale/kernels/fp8.h>
 #include <shale/kernels/log_sums.h>
+#include <shale/kernels/nf4.h>
 #include <shale/kernels/random.h>
 #include <shale/kernels/rms_norm.h>
 #include <shale/kernels/rotary.h>
@@ -19,7 +21,8 @@ namespace shale::kernels {
 using AllKernels =
     KernelList<Clear, Copy, Narrow, Widen, Add, SumRows, SumSquares, AddToTotal, RmsNorm, RmsNormBackward, SwiGlu,
                SwiGluBackward, RotaryAngles, RotateHeads, RotateHeadsBackward, TakeRows, PutRows, AddRows, CrossEntropy,
-               AddGradient, AdamW, FillNormal, LargestMagnitude, ChooseScale, Quantize<Float8E4M3>,
-               Quantize<Float8E5M2>, PadRows, SoftmaxTile, FinishTile, OutputDots, SoftmaxTileBackward, MoveLogSums>;
+               AddGradient, AddStoredGradient, AdamW, FillNormal, LargestMagnitude, ChooseScale, Quantize<Float8E4M3>,
+               Quantize<Float8E5M2>, PadRows, SoftmaxTile, FinishTile, OutputDots, SoftmaxTileBackward, MoveLogSums,
+               Dropout, QuantizeNf4, DequantizeNf4>;
 
 }  // namespace shale::kernels

@@ -35,6 +35,15 @@ struct Attention {
     for (int64_t sequence = 0; sequence < sequences(); ++sequence) most = larger(most, length(sequence));
     return most;
   }
+  double flops() const {
+    double pairs = 0;
+    for (int64_t sequence = 0; sequence < sequences(); ++sequence) {
+      const auto queries = static_cast<double>(length(sequence));
+      const double keys = window > 0 ? std::fmin(queries, static_cast<double>(window)) : queries;
+      pairs += keys * (queries - (keys - 1) / 2);
+    }
+    return 4 * pairs * static_cast<double>(q.columns);
+  }
   std::string label() const { return "attention"; }
 };
 
@@ -46,6 +55,8 @@ struct AttentionBackward {
   View dk;
   View dv;
 
+  // Five products to forward's two.
+  double flops() const { return 2.5 * forward.flops(); }
   std::string label() const { return "attention backward"; }
 };
 

@@ -2,18 +2,14 @@
 
 #include <shale/kernels/cpu/tasks.h>
 #include <shale/kernels/cuda/entry.h>
+#include <shale/kernels/cuda/planned.h>
 #include <shale/kernels/devices.h>
-#include <shale/runtime/cpu/host_device.h>
+#include <shale/runtime/cpu/host_memory.h>
 #include <shale/runtime/cpu/host_stream.h>
+#include <shale/runtime/meta.h>
 
 namespace shale {
 namespace {
-
-std::unique_ptr<Device> open_host(DeviceKind kind, std::unique_ptr<AddressRange> memory, Device::Streams streams) {
-  auto device = std::make_unique<HostDevice>(kind, std::make_unique<Arena>(std::move(memory)), std::move(streams));
-  kernels::cpu::define_tasks(*device);
-  return device;
-}
 
 template <class Function>
 Function* function_in(void* library, const char* name) {
@@ -25,16 +21,21 @@ Function* function_in(void* library, const char* name) {
 }  // namespace
 
 std::unique_ptr<Device> open_cpu() {
-  return open_host(DeviceKind::cpu, reserve_host_memory(),
-                   {make_immediate_stream(), make_worker_stream(), make_worker_stream()});
+  auto device = std::make_unique<HostDevice>(
+      std::make_unique<Arena>(reserve_host_memory()),
+      Device::Streams{make_immediate_stream(), make_worker_stream(), make_worker_stream()});
+  kernels::cpu::define_tasks(*device);
+  return device;
 }
 
-std::unique_ptr<Device> open_meta() {
-  return open_host(DeviceKind::meta, reserve_meta_memory(),
-                   {make_meta_stream(), make_meta_stream(), make_meta_stream()});
+std::unique_ptr<Device> open_meta(DeviceKind kind) {
+  auto device = std::make_unique<MetaDevice>(kind);
+  kernels::cpu::define_tasks(*device);
+  if (kind == DeviceKind::cuda) kernels::cuda::define_planned_libraries(*device);
+  return device;
 }
 
-std::unique_ptr<Device> open_cuda(int local_rank) {
+void look_for_gpu() {
   // The driver is asked first, because merely loading cuBLASLt costs a process 200 MiB.
   void* driver = dlopen("libcuda.so.1", RTLD_NOW);
   if (driver == nullptr) throw NoGpu("no NVIDIA driver was found");
@@ -50,6 +51,10 @@ std::unique_ptr<Device> open_cuda(int local_rank) {
   }
 
   if (!SHALE_WITH_CUDA) throw NoGpu("there is a GPU, but this Shale was built without the CUDA toolkit");
+}
+
+std::unique_ptr<Device> open_cuda(int local_rank) {
+  look_for_gpu();
   // Found through the program's run path. It is never unloaded: exceptions and devices refer to its code.
   void* back_end = dlopen("libshale_cuda.so", RTLD_NOW);
   if (back_end == nullptr) {

@@ -9,14 +9,17 @@
 namespace shale {
 
 std::unique_ptr<Device> open_cpu();
-// Allocates as the CPU would, with no memory behind it, and computes nothing.
-std::unique_ptr<Device> open_meta();
+// Allocates as a device of that kind would, with no memory behind it, and computes nothing.
+std::unique_ptr<Device> open_meta(DeviceKind kind);
 
 // Says why there is no GPU to use.
 class NoGpu : public Error {
  public:
   using Error::Error;
 };
+
+// Throws NoGpu unless open_cuda would find one. It takes no memory on it.
+void look_for_gpu();
 
 // The ranks of a host take its GPUs in turn. Throws NoGpu when there is no driver, GPU or CUDA back end.
 std::unique_ptr<Device> open_cuda(int local_rank);

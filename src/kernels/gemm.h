@@ -30,6 +30,7 @@ struct Gemm {
   View bias;
 
   int64_t depth() const { return a.columns(); }
+  double flops() const { return 2.0 * static_cast<double>(out.size()) * static_cast<double>(depth()); }
   std::string label() const;
   // Throws unless the shapes and dtypes fit together.
   void check() const;

@@ -21,6 +21,21 @@ SHALE_KERNEL void store_unbiased(const At& at, Out array, int64_t index, typenam
   at.store(array[0] + index, values);
 }
 
+// Adds a shard's gradient to a pass's, without rounding.
+struct AddStoredGradient {
+  static constexpr auto name = "add gradient";
+  In addend;
+  Floats total;
+  Chunks chunks;
+
+  template <class Team>
+  SHALE_KERNEL void operator()(const Team& team, int64_t chunk) const {
+    const int64_t first = chunks.first(chunk);
+    team.each(chunks.count(chunk),
+              [&](auto at) { at.store(total[0] + first, at.load(total[0] + first) + at.load(addend[0] + first)); });
+  }
+};
+
 // Adds a pass's gradient to a shard's, or with `accumulate` false starts the shard's with it.
 struct AddGradient {
   static constexpr auto name = "add gradient";

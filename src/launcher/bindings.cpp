@@ -74,6 +74,20 @@ std::span<const Yaml> one_or_several(const Yaml& value) {
   return value.kind == Yaml::Kind::list && !value.items.empty() ? std::span(value.items) : std::span(&value, 1);
 }
 
+template <class Item, class Read, class Write>
+Binding bind_list(std::vector<Item>& field, Read read, Write write) {
+  return {[&field, read](const Yaml& value) {
+            field.clear();
+            if (is_unset(value) && !value.quoted) return;
+            for (const Yaml& item : one_or_several(value)) field.push_back(read(item));
+          },
+          [&field, write] {
+            std::vector<std::string> items(field.size());
+            std::ranges::transform(field, items.begin(), write);
+            return items.empty() ? "" : fmt::format("[{}]", fmt::join(items, ", "));
+          }};
+}
+
 std::string read_text(const Yaml& value) {
   if (value.kind != Yaml::Kind::scalar || !is_text(value.text)) refuse(value, "UTF-8 text");
   return value.text;
@@ -172,6 +186,19 @@ Binding flag(bool& field) {
           [&field] { return fmt::to_string(field); }};
 }
 
+Binding integers(std::vector<int64_t>& field, Integers range) {
+  const auto read = [range](const Yaml& item) {
+    int64_t integer = 0;
+    number(integer, range).read(item);
+    return integer;
+  };
+  return bind_list(field, read, [](int64_t integer) { return fmt::to_string(integer); });
+}
+
+Binding names(std::vector<std::string>& field) {
+  return bind_list(field, read_text, [](const std::string& name) { return fmt::format("{:?}", name); });
+}
+
 Binding path(std::string& field) { return bind_path(field); }
 Binding path(std::filesystem::path& field) { return bind_path(field); }
 
@@ -179,18 +206,7 @@ Binding optional_path(std::string& field) {
   return {[&field](const Yaml& value) { field = is_unset(value) ? "" : read_path(value); }, path(field).write};
 }
 
-Binding paths(std::vector<std::string>& field) {
-  return {[&field](const Yaml& value) {
-            field.clear();
-            if (is_unset(value) && !value.quoted) return;
-            for (const Yaml& item : one_or_several(value)) field.push_back(read_path(item));
-          },
-          [&field] {
-            std::vector<std::string> items(field.size());
-            std::ranges::transform(field, items.begin(), write_path);
-            return items.empty() ? "" : fmt::format("[{}]", fmt::join(items, ", "));
-          }};
-}
+Binding paths(std::vector<std::string>& field) { return bind_list(field, read_path, write_path); }
 
 Binding weighted_paths(std::vector<std::string>& field, std::vector<double>& weights) {
   static constexpr Reals range{1e-18, 1e18, "above 0 for each weight"};
@@ -248,10 +264,10 @@ Binding json_object(std::string& field) {
           [&field] { return field == "{}" ? "" : field; }};
 }
 
-size_t read_choice(const Yaml& value, const std::vector<std::string_view>& names) {
-  const auto found = std::ranges::find_if(names, [&](std::string_view name) { return spells(value, name); });
-  if (found == names.end()) refuse(value, fmt::format("one of {}", fmt::join(names, ", ")));
-  return found - names.begin();
+size_t read_choice(const Yaml& value, const std::vector<std::string_view>& choices) {
+  const auto found = std::ranges::find_if(choices, [&](std::string_view name) { return spells(value, name); });
+  if (found == choices.end()) refuse(value, fmt::format("one of {}", fmt::join(choices, ", ")));
+  return found - choices.begin();
 }
 
 bool is_unset(const Yaml& value) { return value.kind == Yaml::Kind::null || spells(value, "null"); }

@@ -36,6 +36,9 @@ Binding number(int64_t& field, Integers range);
 Binding number(double& field, Reals range);
 Binding numbers(std::span<double> fields, Reals range);
 Binding flag(bool& field);
+// Each of these is one value, a list, or null.
+Binding integers(std::vector<int64_t>& field, Integers range);
+Binding names(std::vector<std::string>& field);
 
 // A leading ~ becomes the home folder.
 Binding path(std::string& field);
@@ -51,16 +54,16 @@ Binding name_map(std::map<std::string, std::string>& field, const std::vector<st
 // Any map, as JSON. Quotes tell text from flags, numbers and null.
 Binding json_object(std::string& field);
 
-// The index of `value` in `names`, in any letter case.
-size_t read_choice(const Yaml& value, const std::vector<std::string_view>& names);
+// The index of `value` in `choices`, in any letter case.
+size_t read_choice(const Yaml& value, const std::vector<std::string_view>& choices);
 // Null; an override, whose value is text, may spell it out.
 bool is_unset(const Yaml& value);
 
-// `names` are in the order of the enumerators.
+// `choices` are in the order of the enumerators.
 template <class Enum>
-Binding choice(Enum& field, const std::vector<std::string_view>& names) {
-  return {[&field, names](const Yaml& value) { field = static_cast<Enum>(read_choice(value, names)); },
-          [&field, names] { return std::string(names[static_cast<size_t>(field)]); }};
+Binding choice(Enum& field, const std::vector<std::string_view>& choices) {
+  return {[&field, choices](const Yaml& value) { field = static_cast<Enum>(read_choice(value, choices)); },
+          [&field, choices] { return std::string(choices[static_cast<size_t>(field)]); }};
 }
 
 template <class Number, class Range>

@@ -70,10 +70,13 @@ class ConfigReader {
     set(dot == std::string::npos ? "" : key.substr(0, dot), key.substr(dot + 1), value, place);
   }
 
-  void check_whole() const {
-    for (const char* key : {"model.path", "data.train", "output.dir"}) {
-      if (!places_.contains(key)) throw InputError("{}: {} is required; add it, or pass {}=PATH", where_, key, key);
+  void check_whole(Purpose purpose) const {
+    require("model.path");
+    if (purpose == Purpose::run) {
+      require("data.train");
+      require("output.dir");
     }
+    check_lora();
     if (config_.train.steps && config_.train.epochs) {
       throw InputError("{}: train.epochs and train.steps ({}) are both set; remove one, or set it to null",
                        places_.at("train.epochs"), places_.at("train.steps"));
@@ -93,6 +96,24 @@ class ConfigReader {
   }
 
  private:
+  void require(const char* key) const {
+    if (!places_.contains(key)) throw InputError("{}: {} is required; add it, or pass {}=PATH", where_, key, key);
+  }
+
+  void check_lora() const {
+    const auto& [path, fresh, quantize] = config_.lora;
+    const bool describes_one = fresh != Config::Lora::New{};
+    if (!path.empty() && describes_one) {
+      throw InputError(
+          "{}: lora.path names an adapter, whose adapter_config.json has its settings; remove the other lora keys but "
+          "lora.quantize, or remove lora.path to start a new adapter",
+          places_.at("lora.path"));
+    }
+    if (path.empty() && !fresh.rank && (describes_one || quantize != Quantization::none)) {
+      throw InputError("{}: the lora section needs lora.rank, for a new adapter, or lora.path", where_);
+    }
+  }
+
   std::string place_of(const Yaml& value) const { return fmt::format("{}:{}", where_, value.line); }
 
   template <class Visit>
@@ -147,17 +168,18 @@ class ConfigReader {
 
 }  // namespace
 
-Config parse_config(std::string_view yaml, std::string_view where, const std::vector<std::string>& overrides) {
+Config parse_config(std::string_view yaml, std::string_view where, const std::vector<std::string>& overrides,
+                    Purpose purpose) {
   Config config;
   ConfigReader reader(config, where);
   reader.read_document(parse_yaml(yaml, where));
   for (const std::string& argument : overrides) reader.read_override(argument);
-  reader.check_whole();
+  reader.check_whole(purpose);
   return config;
 }
 
-Config read_config(const std::filesystem::path& file, const std::vector<std::string>& overrides) {
-  return parse_config(read_file(file, max_yaml_bytes), file.string(), overrides);
+Config read_config(const std::filesystem::path& file, const std::vector<std::string>& overrides, Purpose purpose) {
+  return parse_config(read_file(file, max_yaml_bytes), file.string(), overrides, purpose);
 }
 
 std::string to_yaml(Config config) {

@@ -9,10 +9,15 @@
 
 namespace shale {
 
+// A plan needs neither data nor a folder for results.
+enum class Purpose : uint8_t { run, plan };
+
 // The config in `yaml`, with `section.key=value` overrides applied in order. Faults are InputErrors that start with
 // "where:line:" or with the override.
-Config parse_config(std::string_view yaml, std::string_view where, const std::vector<std::string>& overrides = {});
-Config read_config(const std::filesystem::path& file, const std::vector<std::string>& overrides = {});
+Config parse_config(std::string_view yaml, std::string_view where, const std::vector<std::string>& overrides = {},
+                    Purpose purpose = Purpose::run);
+Config read_config(const std::filesystem::path& file, const std::vector<std::string>& overrides = {},
+                   Purpose purpose = Purpose::run);
 
 // Every key that has a value, defaults included. It parses to an equal Config.
 std::string to_yaml(Config config);

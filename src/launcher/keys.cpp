@@ -1,6 +1,7 @@
 #include <limits>
 
 #include <shale/data/layouts.h>
+#include <shale/engine/lora/settings.h>
 #include <shale/launcher/keys.h>
 
 namespace shale {
@@ -21,7 +22,7 @@ constexpr Reals passes{positive.low, 1e6, "above 0 and at most 1000000"};
 }  // namespace
 
 std::vector<Key> keys_of(Config& config) {
-  auto& [model, data, train, optimizer, schedule, parallel, checkpoint, output] = config;
+  auto& [model, data, train, optimizer, schedule, parallel, offload, lora, checkpoint, output] = config;
   return {
       {"model", "path", path(model.path), {"model_name_or_path", "base_model", "name"}},
       {"model", "init", choice(model.init, {"pretrained", "random"})},
@@ -42,11 +43,12 @@ std::vector<Key> keys_of(Config& config) {
       {"train", "micro_batch", number(train.micro_batch, {1, most_rows}), {"per_device_train_batch_size"}},
       {"train", "precision", choice(train.precision, {"auto", "fp32", "bf16", "fp16", "fp8"}), {"dtype", "bf16"}},
       {"train", "device", choice(train.device, {"auto", "cpu", "cuda"})},
-      {"train", "recompute", only("none"), {"gradient_checkpointing"}},
+      {"train", "recompute", choice(train.recompute, {"none", "selective", "full"}), {"gradient_checkpointing"}},
       {"train", "seed", number(train.seed, {0, std::numeric_limits<int64_t>::max()})},
       {"train", "eval_every", number(train.eval_every, {0, most_steps}), {"eval_steps"}},
       {"train", "time_limit_minutes", number(train.time_limit_minutes, positive), {"max_time"}},
       {"train", "profile", flag(train.profile)},
+      {"train", "check_memory", flag(train.check_memory)},
 
       {"optimizer", "name", only("adamw")},
       {"optimizer", "lr", number(optimizer.lr, non_negative), {"learning_rate"}},
@@ -61,20 +63,27 @@ std::vector<Key> keys_of(Config& config) {
       {"schedule", "decay_steps", number(schedule.decay_steps, Integers{1, most_steps})},
       {"schedule", "min_lr_ratio", number(schedule.min_lr_ratio, share)},
 
-      {"parallel", "zero_stage", only("3")},
-      {"parallel", "replicate", only("1")},
+      {"parallel", "zero_stage", number(parallel.zero_stage, {0, 3}), {"stage"}},
+      {"parallel", "replicate", number(parallel.replicate, {1, most_rows})},
       {"parallel", "tensor", only("1")},
       {"parallel", "expert", only("1")},
       {"parallel", "timeout_seconds", number(parallel.timeout_seconds, {1, 1e9, "that is 1 or more"})},
 
-      {"offload", "params", only("none")},
-      {"offload", "optimizer", only("none")},
-      {"offload", "dir", unsupported()},
+      {"offload", "params", choice(offload.params, {"none", "host", "disk"}), {"offload_param", "cpu_offload"}},
+      {"offload", "optimizer", choice(offload.optimizer, {"none", "host", "disk"}), {"offload_optimizer"}},
+      {"offload", "dir", optional_path(offload.dir), {"nvme_path"}},
 
-      {"lora", "path", unsupported()},
-      {"lora", "rank", unsupported()},
-      {"lora", "alpha", unsupported()},
-      {"lora", "targets", unsupported()},
+      {"lora", "path", optional_path(lora.path), {"adapter", "adapter_name_or_path"}},
+      {"lora", "rank", number(lora.fresh.rank, Integers{1, most_lora_rank}), {"r", "lora_r"}},
+      {"lora", "alpha", number(lora.fresh.alpha, positive), {"lora_alpha"}},
+      {"lora", "dropout", number(lora.fresh.dropout, below_one), {"lora_dropout"}},
+      {"lora", "rslora", flag(lora.fresh.rslora), {"use_rslora"}},
+      {"lora", "targets", names(lora.fresh.targets), {"target_modules"}},
+      {"lora", "layers", integers(lora.fresh.layers, {0, most_rows}), {"layers_to_transform"}},
+      {"lora", "modules_to_save", names(lora.fresh.modules_to_save)},
+      {"lora", "rank_pattern", json_object(lora.fresh.rank_pattern)},
+      {"lora", "alpha_pattern", json_object(lora.fresh.alpha_pattern)},
+      {"lora", "quantize", choice(lora.quantize, {"none", "nf4"}), {"load_in_4bit", "qlora"}},
 
       {"checkpoint", "every", number(checkpoint.every, {0, most_steps}), {"save_steps"}},
       {"checkpoint", "keep", number(checkpoint.keep, {1, most_steps}), {"save_total_limit"}},

@@ -7,6 +7,8 @@
 #include <shale/engine/doctor.h>
 #include <shale/engine/evaluation.h>
 #include <shale/engine/export.h>
+#include <shale/engine/plan/report.h>
+#include <shale/engine/plan/search.h>
 #include <shale/engine/show_data.h>
 #include <shale/engine/trainer.h>
 #include <shale/launcher/config_yaml.h>
@@ -23,10 +25,11 @@ void print_error(const std::string& message) {
 }
 
 // Rank 0 alone reads the file, so that all ranks run the same config, and it is the one saved with the results.
-std::string share_config(const std::string& file, const std::vector<std::string>& overrides, const World& world) {
+std::string share_config(const std::string& file, const std::vector<std::string>& overrides, Purpose purpose,
+                         const World& world) {
   std::string yaml;
   world.together([&] {
-    if (world.rank() == 0) yaml = to_yaml(read_config(file, overrides));
+    if (world.rank() == 0) yaml = to_yaml(read_config(file, overrides, purpose));
   });
   return world.broadcast(yaml);
 }
@@ -43,6 +46,20 @@ ExitStatus run(const std::function<void(const World&)>& command) {
     world.barrier();
     return failure.bad_input() ? bad_input : failed;
   }
+}
+
+void add_plan_options(CLI::App& command, PlanOptions& options) {
+  const std::map<std::string, double> units{{"b", 1},        {"mb", 1e6},     {"gb", 1e9},    {"tb", 1e12},
+                                            {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  command.add_option("--ranks", options.ranks, "How many ranks the job will have (1)")
+      ->check(CLI::Range(1, most_planned_ranks));
+  command
+      .add_option_function<double>(
+          "--memory", [&options](double bytes) { options.memory = static_cast<int64_t>(bytes); },
+          "Of each rank's device, such as 80GiB: also find settings that fit")
+      ->transform(CLI::AsNumberWithUnit(units).description(""))
+      ->check(CLI::Range(0x1p20, 0x1p60, "1MiB or more"));
+  command.add_flag("--json", options.json, "Print JSON, with sizes in bytes");
 }
 
 int launch(int argc, char** argv) {
@@ -63,8 +80,14 @@ int launch(int argc, char** argv) {
   add_config_command("train", "Train a model, and export it as a Hugging Face folder");
   const CLI::App* eval_command = add_config_command("eval", "Find the loss of the newest checkpoint, or of the model");
   std::string destination;
-  const CLI::App* export_command =
+  bool merge_lora = false;
+  CLI::App* export_command =
       add_config_command("export", "Write the newest checkpoint as a Hugging Face folder", &destination);
+  export_command->add_flag("--merge-lora", merge_lora, "Write the whole model, with its adapter added to the weights");
+
+  PlanOptions planning;
+  CLI::App* plan_command = add_config_command("plan", "Find what a job needs, with no weights, data or GPU");
+  add_plan_options(*plan_command, planning);
 
   ShowDataOptions showing;
   CLI::App* data_command = add_config_command("data", "Show rows as the model will see them, with the targets marked");
@@ -92,11 +115,13 @@ int launch(int argc, char** argv) {
   if (doctor_command->parsed()) return run([&](const World& world) { doctor(devices.at(device), world); });
   Ending ending = Ending::finished;
   const ExitStatus status = run([&](const World& world) {
-    const std::string yaml = share_config(file, overrides, world);
-    const Config config = parse_config(yaml, file);
+    const Purpose purpose = plan_command->parsed() ? Purpose::plan : Purpose::run;
+    const std::string yaml = share_config(file, overrides, purpose, world);
+    const Config config = parse_config(yaml, file, {}, purpose);
+    if (plan_command->parsed()) return show_plan(config, planning, world);
     if (data_command->parsed()) return show_data(config, showing, world);
     if (eval_command->parsed()) return evaluate(config, world);
-    if (export_command->parsed()) return export_checkpoint(config, destination, world);
+    if (export_command->parsed()) return export_checkpoint(config, destination, merge_lora, world);
     ending = train(config, yaml, world);
   });
   return ending == Ending::stopped_with_checkpoint ? requeue : status;

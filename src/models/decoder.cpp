@@ -40,7 +40,9 @@ Decoder::Block::Block(const Scope& scope, const DecoderConfig& config, int64_t w
 
 Variable Decoder::Block::operator()(const Variable& x, const Sequences& sequences) const {
   const Variable attended = out(attention(qkv(attention_norm(x)), sequences), x);
-  return down(swiglu(gate_and_up(mlp_norm(attended))), attended);
+  // The widest activations of the block, for one GEMM.
+  const auto gated = [this](const Variable& input) { return swiglu(gate_and_up(mlp_norm(input))); };
+  return down(recomputed(Recompute::selective, attended, gated), attended);
 }
 
 std::vector<Decoder::Block> Decoder::declare_blocks(const Scope& layers, const DecoderConfig& config, bool fp8) {
@@ -58,14 +60,14 @@ Decoder::Decoder(const DecoderConfig& config, bool fp8)
       blocks_(declare_blocks(root()["model"]["layers"], config, fp8)),
       norm_scope_(root()["model"]["norm"].new_unit()),
       norm_(norm_scope_, config.hidden, config.norm_eps),
-      head_(config.tied ? embedding_.tied_to(root()["lm_head"]) : declare_table(root()["lm_head"], config)) {}
+      head_((config.tied ? embedding_ : declare_table(root()["lm_head"], config)).as_head(root()["lm_head"])) {}
 
 void Decoder::add_loss(const Batch& batch, const Objective& objective, Tape* tape) const {
   Variable x = embedding_.look_up(batch.ids, tape, config_.pad_token);
   const Sequences sequences{std::make_shared<const std::vector<int32_t>>(batch.offsets),
                             Rotary(x.value().device(), batch.offsets, config_.rope.inverse, config_.rope.scale)};
   for (const Block& block : blocks_) {
-    x = block.unit.run(x, [&](const Variable& input) { return block(input, sequences); });
+    x = block.unit.run(x, [&block, sequences](const Variable& input) { return block(input, sequences); });
   }
   add_head_loss(norm_scope_.unit().run(x, norm_), head_, batch.targets, objective);
 }

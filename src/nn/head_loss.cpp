@@ -1,8 +1,8 @@
-#include <shale/kernels/arithmetic.h>
 #include <shale/kernels/cross_entropy.h>
 #include <shale/kernels/launch.h>
 #include <shale/kernels/rows.h>
 #include <shale/nn/head_loss.h>
+#include <shale/nn/products.h>
 
 namespace shale {
 namespace {
@@ -10,39 +10,82 @@ namespace {
 using kernels::as_is;
 using kernels::transpose;
 
+// The logits are a sum of products: that of the head, and that of its adapter if it has one.
+struct Term {
+  Variable input;
+  // For each slice.
+  std::vector<Parameter*> weights;
+  Tensor dinput;
+  // The present chunk's rows of the input.
+  Tensor rows;
+};
+
+std::vector<Term> terms_of(const Variable& hidden, const TokenTable& head) {
+  std::vector<Term> terms{{hidden}};
+  for (const TokenTable::Slice& slice : head.slices()) terms.back().weights.push_back(slice.weight);
+  if (const std::optional<Adapter>& adapter = head.slices().front().projection->adapter) {
+    terms.push_back({adapter->unit->run(hidden, [&adapter](const Variable& x) { return adapter->narrow(x); })});
+    for (const TokenTable::Slice& slice : head.slices()) terms.back().weights.push_back(slice.projection->adapter->up);
+  }
+  return terms;
+}
+
 // The head's slices are fetched as the first chunk of rows reaches them and released as the last leaves them, so the
 // collectives are the same for any number of chunks, and a single chunk holds only one slice's gradient at a time.
 struct Chunk {
-  Tensor hidden;
+  Tensor indices;
   Tensor logits;
   bool first;
   bool last;
 };
 
-void find_logits(const TokenTable& head, const Chunk& chunk) {
-  for (const auto& [unit, weight, first, rows] : head.slices()) {
-    if (chunk.first) unit->residence().fetch();
-    kernels::multiply(chunk.hidden.device(),
-                      {as_is(chunk.hidden), transpose(weight->value()), chunk.logits.slice_columns(first, rows)});
+void find_logits(const TokenTable& head, std::vector<Term>& terms, const Chunk& chunk) {
+  Device& device = chunk.logits.device();
+  for (Term& term : terms) {
+    const Tensor& all = term.input.value();
+    term.rows = Tensor(device, all.dtype(), {chunk.logits.rows(), all.columns()});
+    kernels::launch<kernels::TakeRows>(device, all.dtype(), {term.rows.rows(), all.columns()}, all, chunk.indices,
+                                       term.rows, int64_t{0}, all.rows(), all.columns());
+  }
+  for (size_t i = 0; i < head.slices().size(); ++i) {
+    const TokenTable::Slice& slice = head.slices()[i];
+    if (chunk.first) slice.unit->residence().fetch();
+    const View logits = chunk.logits.slice_columns(slice.first, slice.rows);
+    View so_far;
+    for (const Term& term : terms) {
+      kernels::multiply(device, {as_is(term.rows), transpose(term.weights[i]->value()), logits, so_far});
+      so_far = logits;
+    }
   }
 }
 
-// The logits have been replaced by their gradient. Returns the gradient of the chunk's rows, in fp32.
-Tensor find_gradients(const TokenTable& head, const Chunk& chunk) {
-  Device& device = chunk.hidden.device();
-  Tensor dhidden(device, DType::f32, chunk.hidden.shape());
-  for (const auto& [unit, weight, first, rows] : head.slices()) {
-    const Tensor dlogits = chunk.logits.slice_columns(first, rows);
-    kernels::multiply(device, {as_is(dlogits), as_is(weight->value()), dhidden, first > 0 ? View(dhidden) : View{}});
-    if (chunk.first) unit->residence().open_gradients();
-    const GradientSlot slot = weight->gradient();
-    kernels::multiply(device, {transpose(dlogits), as_is(chunk.hidden), slot.values, slot.addend()});
+// The logits have been replaced by their gradient.
+void find_gradients(const TokenTable& head, const std::vector<Term>& terms, const Chunk& chunk) {
+  Device& device = chunk.logits.device();
+  std::vector<Tensor> sums;
+  for (const Term& term : terms) sums.emplace_back(device, DType::f32, term.rows.shape());
+  for (size_t i = 0; i < head.slices().size(); ++i) {
+    const TokenTable::Slice& slice = head.slices()[i];
+    Residence& home = slice.unit->residence();
+    const Tensor dlogits = chunk.logits.slice_columns(slice.first, slice.rows);
+    for (size_t t = 0; t < terms.size(); ++t) {
+      kernels::multiply(device,
+                        {as_is(dlogits), as_is(terms[t].weights[i]->value()), sums[t], i > 0 ? sums[t] : View{}});
+    }
+    if (chunk.first) {
+      home.expect_gradients();
+      home.open_gradients();
+    }
+    for (const Term& term : terms) add_product(*term.weights[i], transpose(dlogits), as_is(term.rows));
     if (chunk.last) {
-      unit->residence().close_gradients();
-      unit->residence().release();
+      home.close_gradients();
+      home.release();
     }
   }
-  return dhidden;
+  for (size_t t = 0; t < terms.size(); ++t) {
+    kernels::launch<kernels::PutRows>(device, chunk.logits.dtype(), {sums[t].rows(), sums[t].columns()}, sums[t],
+                                      chunk.indices, terms[t].dinput, sums[t].columns());
+  }
 }
 
 // Even chunks, in whole GEMM tiles.
@@ -59,7 +102,6 @@ void add_head_loss(const Variable& hidden, const TokenTable& head, std::span<con
   const Tensor& all_rows = hidden.value();
   Device& device = all_rows.device();
   const DType dtype = all_rows.dtype();
-  const int64_t width = all_rows.columns();
   if (std::ssize(targets) != all_rows.rows()) throw Error("{} targets for {} rows", targets.size(), all_rows.rows());
 
   std::vector<int32_t> host_rows;
@@ -76,8 +118,10 @@ void add_head_loss(const Variable& hidden, const TokenTable& head, std::span<con
   const Tensor losses(device, DType::f32, {count});
 
   const bool training = hidden.tape() != nullptr;
-  const Tensor dhidden = training ? tensor_like(all_rows) : Tensor();
-  if (training) kernels::clear(device, dhidden);
+  std::vector<Term> terms = terms_of(hidden, head);
+  for (Term& term : terms) {
+    if (training) kernels::clear(device, term.dinput = tensor_like(term.input.value()));
+  }
 
   // A GPU needs thousands of rows in a GEMM to hide the traffic of the head's gradient; a CPU needs hundreds.
   if (logit_bytes == 0) logit_bytes = device.kind() == DeviceKind::cuda ? 1280 * mib : 160 * mib;
@@ -86,25 +130,22 @@ void add_head_loss(const Variable& hidden, const TokenTable& head, std::span<con
   int64_t done = 0;
   do {
     const int64_t size = smaller(chunk_rows, count - done);
-    const Chunk chunk{Tensor(device, dtype, {size, width}), Tensor(device, dtype, {size, padded_tokens}), done == 0,
+    const Chunk chunk{rows.slice_columns(done, size), Tensor(device, dtype, {size, padded_tokens}), done == 0,
                       done + size == count};
-    const Tensor chunk_indices = rows.slice_columns(done, size);
-    kernels::launch<kernels::TakeRows>(device, dtype, {size, width}, all_rows, chunk_indices, chunk.hidden, int64_t{0},
-                                       all_rows.rows(), width);
-    find_logits(head, chunk);
+    find_logits(head, terms, chunk);
     kernels::launch<kernels::CrossEntropy>(device, dtype, {size, padded_tokens}, chunk.logits,
                                            classes.slice_columns(done, size), losses.slice_columns(done, size),
                                            head.tokens(), objective.weight * objective.gradient_scale);
-    if (training) {
-      kernels::launch<kernels::PutRows>(device, dtype, {size, width}, find_gradients(head, chunk), chunk_indices,
-                                        dhidden, width);
-    }
+    if (training) find_gradients(head, terms, chunk);
     done += size;
   } while (done < count);
 
   kernels::add_to_total(device, losses, objective.weight, objective.total);
-  if (training) return hidden.gradient()->add(dhidden);
-  for (const TokenTable::Slice& slice : head.slices()) slice.unit->residence().release();
+  if (training) {
+    for (const Term& term : terms) term.input.gradient()->add(term.dinput);
+  } else {
+    for (const TokenTable::Slice& slice : head.slices()) slice.unit->residence().release();
+  }
 }
 
 }  // namespace shale

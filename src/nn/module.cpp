@@ -2,6 +2,28 @@
 #include <shale/runtime/error.h>
 
 namespace shale {
+namespace {
+
+std::vector<const Source*> tensors_of(const std::deque<Unit>& units, bool only_trained) {
+  std::vector<const Source*> tensors;
+  for (const Unit& unit : units) {
+    for (const Parameter& parameter : unit.parameters()) {
+      if (only_trained && !parameter.trained()) continue;
+      for (const Source& source : parameter.sources()) {
+        if (source.first == 0) tensors.push_back(&source);
+      }
+    }
+  }
+  return tensors;
+}
+
+int64_t elements_of(const std::vector<const Source*>& tensors) {
+  int64_t count = 0;
+  for (const Source* tensor : tensors) count += element_count(tensor->shape);
+  return count;
+}
+
+}  // namespace
 
 Scope Scope::new_unit() const {
   module_->check_open(prefix_);
@@ -22,22 +44,27 @@ Parameter& Scope::parameter(Shape shape, std::vector<Source> sources) const {
   return unit().parameters().emplace_back(std::move(shape), std::move(sources));
 }
 
-std::vector<const Source*> Module::tensors() const {
-  std::vector<const Source*> tensors;
-  for (const Unit& unit : units_) {
-    for (const Parameter& parameter : unit.parameters()) {
-      for (const Source& source : parameter.sources()) {
-        if (source.first == 0) tensors.push_back(&source);
-      }
-    }
-  }
-  return tensors;
+Projection& Scope::projection(Parameter& weight, int64_t outputs) const {
+  return module_->projections().emplace_back(Projection{prefix_, &unit(), &weight, outputs});
 }
 
-int64_t Module::parameter_count() const {
-  int64_t count = 0;
-  for (const Source* tensor : tensors()) count += element_count(tensor->shape);
-  return count;
+std::vector<const Source*> Module::tensors() const { return tensors_of(units_, false); }
+std::vector<const Source*> Module::trained_tensors() const { return tensors_of(units_, true); }
+int64_t Module::parameter_count() const { return elements_of(tensors()); }
+int64_t Module::trained_count() const { return elements_of(trained_tensors()); }
+
+std::deque<Projection>& Module::projections() {
+  if (sealed_) throw Error("cannot adapt a model that has been sharded already");
+  return projections_;
+}
+
+std::vector<Parameter*> Module::parameters() {
+  if (sealed_) throw Error("cannot change the parameters of a model that has been sharded already");
+  std::vector<Parameter*> parameters;
+  for (Unit& unit : units_) {
+    for (Parameter& parameter : unit.parameters()) parameters.push_back(&parameter);
+  }
+  return parameters;
 }
 
 std::deque<Unit>& Module::seal() {

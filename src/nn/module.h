@@ -1,6 +1,6 @@
 #pragma once
 
-#include <shale/nn/unit.h>
+#include <shale/nn/projection.h>
 
 namespace shale {
 
@@ -12,12 +12,15 @@ class Scope {
   Scope operator[](const std::string& child) const { return {*module_, name_of(child), unit_}; }
   // The same prefix, with a new unit for all that is declared under it.
   Scope new_unit() const;
+  Scope in(Unit& unit) const { return {*module_, prefix_, &unit}; }
 
   std::string name_of(const std::string& child) const { return prefix_.empty() ? child : prefix_ + "." + child; }
   Unit& unit() const;
 
   Parameter& parameter(const std::string& name, const Shape& shape, Init init) const;
   Parameter& parameter(Shape shape, std::vector<Source> sources) const;
+  // Makes it known that `outputs` rows of a weight in this unit are a linear layer with this scope's name.
+  Projection& projection(Parameter& weight, int64_t outputs) const;
 
  private:
   friend class Module;
@@ -40,8 +43,16 @@ class Module {
   const std::deque<Unit>& units() const { return units_; }
   // One source of each of a checkpoint's tensors, in the order of declaration.
   std::vector<const Source*> tensors() const;
+  // Those that are trained.
+  std::vector<const Source*> trained_tensors() const;
   // A tied weight counts once.
   int64_t parameter_count() const;
+  int64_t trained_count() const;
+
+  // To adapt and freeze what has been declared.
+  std::deque<Projection>& projections();
+  const std::deque<Projection>& projections() const { return projections_; }
+  std::vector<Parameter*> parameters();
 
   // Ends the declarations, and gives the units to whoever will hold their weights.
   std::deque<Unit>& seal();
@@ -51,6 +62,7 @@ class Module {
   void check_open(const std::string& declared) const;
 
   std::deque<Unit> units_;
+  std::deque<Projection> projections_;
   bool sealed_ = false;
 };
 

@@ -13,6 +13,12 @@ struct Init {
   float std = 0;
 };
 
+// A key for random draws that belong to one name.
+inline uint64_t key_for(uint64_t key, std::string_view name) {
+  for (const char letter : name) key = random_bits(key, static_cast<unsigned char>(letter));
+  return key;
+}
+
 // A run of elements of one of a checkpoint's tensors.
 struct Source {
   // Hugging Face's name. A tied tensor has several.
@@ -37,6 +43,9 @@ struct GradientSlot {
   View addend() const { return accumulate ? View(values) : View{}; }
 };
 
+// A frozen weight has no gradient, master copy or moments. NF4 is frozen too, and takes 4.5 bits an element.
+enum class Keeping : uint8_t { trained, frozen, nf4 };
+
 // The declaration of a weight: its shape, and the sources that fill it one after another. It owns no memory; whoever
 // holds the weights lends it a value and a gradient while its unit runs.
 class Parameter {
@@ -50,9 +59,12 @@ class Parameter {
   int64_t size() const { return element_count(shape_); }
   const std::vector<Source>& sources() const { return sources_; }
   void add_name(const std::string& name);
+  Keeping keeping() const { return keeping_; }
+  bool trained() const { return keeping_ == Keeping::trained; }
+  void keep(Keeping keeping) { keeping_ = keeping; }
 
   const Tensor& value() const;
-  // The caller must write the gradient.
+  // For a trained parameter. The caller must write the gradient.
   GradientSlot gradient();
 
   void lend_value(Tensor value) { value_ = std::move(value); }
@@ -63,6 +75,7 @@ class Parameter {
  private:
   Shape shape_;
   std::vector<Source> sources_;
+  Keeping keeping_ = Keeping::trained;
   Tensor value_;
   GradientSlot gradient_{};
 };

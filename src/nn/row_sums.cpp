@@ -5,7 +5,7 @@
 namespace shale {
 
 void sum_rows_into_gradient(Tensor rows, Parameter& parameter) {
-  if (rows.rows() == 0) return;
+  if (rows.rows() == 0 || !parameter.trained()) return;
   Device& device = rows.device();
   const kernels::Chunks tiles{rows.columns(), smaller(round_up(rows.columns(), 8), 256)};
   // Each round sums groups of rows, until a single group is left.

@@ -60,9 +60,15 @@ TokenTable::TokenTable(const Scope& scope, int64_t tokens, int64_t width, float 
   }
 }
 
-TokenTable TokenTable::tied_to(const Scope& scope) const {
-  for (const Slice& slice : slices_) slice.weight->add_name(scope.name_of("weight"));
-  return *this;
+TokenTable TokenTable::as_head(const Scope& scope) const {
+  TokenTable head = *this;
+  for (Slice& slice : head.slices_) {
+    if (slice.weight->name() != scope.name_of("weight")) slice.weight->add_name(scope.name_of("weight"));
+    Projection& projection = scope.in(*slice.unit).projection(*slice.weight, slice.rows);
+    projection.in_head = true;
+    slice.projection = &projection;
+  }
+  return head;
 }
 
 void TokenTable::check_id(int32_t id) const {
@@ -85,8 +91,9 @@ Variable TokenTable::look_up(std::span<const int32_t> ids, Tape* tape, std::opti
     slice.unit->residence().release();
   }
 
+  if (tape == nullptr || !slices_.front().weight->trained()) return Variable::constant(rows, tape);
   Variable result(rows, tape);
-  if (tape == nullptr) return result;
+  for (const Slice& slice : slices_) slice.unit->residence().expect_gradients();
   // Recorded directly, because the slices' gradients are reduced even if none comes here.
   tape->record([slices = slices_, occurrences = Occurrences(ids, pad_id), gradient = result.gradient()] {
     for (const Slice& slice : slices) {

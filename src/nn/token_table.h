@@ -16,13 +16,15 @@ class TokenTable {
     Parameter* weight;
     int64_t first;
     int64_t rows;
+    // Only in a head.
+    const Projection* projection = nullptr;
   };
 
   // A slice has about `slice_size` elements; a block's size suits it.
   TokenTable(const Scope& scope, int64_t tokens, int64_t width, float init_std, int64_t slice_size);
 
-  // The same weight, also known as the weight of `scope`.
-  TokenTable tied_to(const Scope& scope) const;
+  // This table as the head that `scope` names. If it was declared under another name, the two are tied.
+  TokenTable as_head(const Scope& scope) const;
 
   int64_t tokens() const { return slices_.back().first + slices_.back().rows; }
   const std::vector<Slice>& slices() const { return slices_; }

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <shale/nn/unit.h>
 #include <shale/runtime/error.h>
 
@@ -8,25 +10,35 @@ Residence& Unit::residence() const {
   return *residence_;
 }
 
-Variable Unit::run(const Variable& input, const std::function<Variable(const Variable&)>& forward) const {
+bool Unit::trains() const { return std::ranges::any_of(parameters_, &Parameter::trained); }
+
+Variable Unit::run(const Variable& input, const Function& forward) const {
   Residence& home = residence();
+  const auto fetched = [&](const Function& function, const Variable& x) {
+    home.fetch();
+    Variable y = function(x);
+    home.release();
+    return y;
+  };
   Tape* tape = input.tape();
-  if (tape != nullptr) {
-    tape->record([&home] {
-      home.close_gradients();
-      home.release();
-    });
+  if (tape == nullptr) return fetched(forward, input);
+  if (input.is_constant() && !trains()) {
+    Tape forgetful = tape->forgetful();
+    return Variable::constant(fetched(forward, input.kept_on(&forgetful)).value(), tape);
   }
-  home.fetch();
+
+  home.expect_gradients();
+  tape->record([&home] {
+    home.close_gradients();
+    home.release();
+  });
   // A fleeting input would be computed again only after this unit's gradients have gone.
-  Variable output = forward(input.kept());
-  home.release();
-  if (tape != nullptr) {
-    tape->record([&home] {
-      home.fetch();
-      home.open_gradients();
-    });
-  }
+  Variable output =
+      fetched([&](const Variable& x) { return recomputed(Recompute::full, x, forward); }, input.kept_on(tape));
+  tape->record([&home] {
+    home.fetch();
+    home.open_gradients();
+  });
   return output;
 }
 

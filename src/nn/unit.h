@@ -15,7 +15,9 @@ class Residence {
   // Between these two, the parameters have values.
   virtual void fetch() = 0;
   virtual void release() = 0;
-  // Between these two, they have gradients to write.
+  // Forward announces each time that backward will open the gradients, so that the last time is known.
+  virtual void expect_gradients() = 0;
+  // Between these two, those that are trained have gradients to write.
   virtual void open_gradients() = 0;
   virtual void close_gradients() = 0;
 };
@@ -29,12 +31,15 @@ class Unit {
   std::deque<Parameter>& parameters() { return parameters_; }
   const std::deque<Parameter>& parameters() const { return parameters_; }
 
+  bool trains() const;
+
   void reside_in(Residence* residence) { residence_ = residence; }
   Residence& residence() const;
 
   // Calls `forward` with the parameters present, and brings them back for its part of backward. That happens even if no
-  // gradient comes, so that the order of collectives never depends on data.
-  Variable run(const Variable& input, const std::function<Variable(const Variable&)>& forward) const;
+  // gradient comes, so that the order of collectives never depends on data. Under full recomputation, backward calls a
+  // copy of `forward` again.
+  Variable run(const Variable& input, const Function& forward) const;
 
  private:
   std::string name_;

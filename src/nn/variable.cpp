@@ -12,6 +12,12 @@ void Gradient::add(const Tensor& part) {
   replace(std::move(sum));
 }
 
+Variable Variable::constant(Tensor value, Tape* tape) {
+  Variable result(std::move(value), tape);
+  result.constant_ = true;
+  return result;
+}
+
 Variable Variable::result(Tensor value, Tape* tape, std::function<void(const Tensor&)> backward) {
   Variable result(std::move(value), tape);
   if (tape == nullptr) return result;
@@ -38,10 +44,23 @@ Variable::Recall Variable::recall() const {
   return [gradient = gradient_](auto use) { gradient->waiting_for_value_.push_back(std::move(use)); };
 }
 
-Variable Variable::kept() const {
+Variable Variable::kept_on(Tape* tape) const {
   Variable same = *this;
+  same.tape_ = tape;
   same.fleeting_ = false;
   return same;
+}
+
+Variable recomputed(Recompute level, const Variable& x, const Function& forward) {
+  if (x.tape() == nullptr || x.tape()->recompute() != level) return forward(x);
+  Tape forgetful = x.tape()->forgetful();
+  return Variable::fleeting_result(forward(x.kept_on(&forgetful)).value(), x.tape(), [x, forward](const Tensor& dy) {
+    Tape nested = x.tape()->nested();
+    const Variable y = forward(x.kept_on(&nested));
+    y.gradient()->add(dy);
+    nested.backward();
+    return y.value();
+  });
 }
 
 }  // namespace shale

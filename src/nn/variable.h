@@ -32,6 +32,8 @@ class Variable {
   Variable() = default;
   Variable(Tensor value, Tape* tape) : value_(std::move(value)), tape_(tape) {}
 
+  // A value that no trained parameter went into, so that backward can stop at it.
+  static Variable constant(Tensor value, Tape* tape);
   // The result of an op. If a gradient reaches it, backward calls `backward(gradient)`.
   static Variable result(Tensor value, Tape* tape, std::function<void(const Tensor&)> backward);
   // A result that is cheaper to compute again than to keep: `backward` also returns the value.
@@ -40,21 +42,29 @@ class Variable {
   explicit operator bool() const { return static_cast<bool>(value_); }
   const Tensor& value() const { return value_; }
   Tape* tape() const { return tape_; }
+  bool is_constant() const { return constant_; }
   // Backward closures hold this and not the Variable, so that its value can be freed.
   const std::shared_ptr<Gradient>& gradient() const { return gradient_; }
 
   // For work in backward that needs the value but can wait, as a weight's gradient can. It keeps the value alive
   // unless that is fleeting, in which case the work is done when the value has been computed again.
   Recall recall() const;
-  // The same variable, no longer fleeting.
-  Variable kept() const;
+  // The same variable, no longer fleeting, for ops that record on `tape`.
+  Variable kept_on(Tape* tape) const;
 
  private:
   Tensor value_;
   Tape* tape_ = nullptr;
   std::shared_ptr<Gradient> gradient_ = std::make_shared<Gradient>();
   bool fleeting_ = false;
+  bool constant_ = false;
 };
+
+using Function = std::function<Variable(const Variable&)>;
+
+// `forward(x)`. If x's tape recomputes at `level`, only x is saved: backward calls a copy of `forward` again, so what
+// that refers to must live until then.
+Variable recomputed(Recompute level, const Variable& x, const Function& forward);
 
 // Uninitialised.
 inline Tensor tensor_like(const Tensor& other) { return {other.device(), other.dtype(), other.shape()}; }

@@ -1,3 +1,3 @@
 shale_layer(optim
   SOURCES adamw.cpp schedule.cpp
-  USES kernels)
+  USES io)

@@ -7,14 +7,22 @@
 #include <shale/optim/adamw.h>
 
 namespace shale {
+namespace {
 
-AdamW::AdamW(Device& device, Communicator& ranks, const std::vector<ParameterShard>& shards, AdamWOptions options)
-    : device_(device), ranks_(ranks), options_(options) {
+Tensor moved_to(Device& device, const Tensor& value) {
+  return &value.device() == &device ? value : Tensor::upload(device, value.download());
+}
+
+}  // namespace
+
+AdamW::AdamW(StoreRoom& store, Communicator& ranks, const std::vector<ParameterShard>& shards, AdamWOptions options)
+    : device_(store.device()),
+      updater_(options.place == Place::device ? store.device() : store.host()),
+      ranks_(ranks),
+      options_(options) {
   for (const ParameterShard& shard : shards) {
     const auto zeros = [&] {
-      Tensor moment(device, shard.weight.dtype(), shard.weight.shape());
-      kernels::clear(device, moment);
-      return moment;
+      return store.shelf(options.place, shard.weight.dtype(), shard.weight.size(), Use::optimizer);
     };
     slots_.push_back({shard, zeros(), zeros()});
   }
@@ -22,6 +30,7 @@ AdamW::AdamW(Device& device, Communicator& ranks, const std::vector<ParameterSha
 
 double AdamW::update(int64_t number, double rate, double gradient_scale) {
   const auto phase = device_.annotate("optimizer");
+  if (&updater_ != &device_) device_.synchronize();
   const Tensor squares = squared_norm();
   const auto step = static_cast<double>(number);
   kernels::AdamW::Coefficients by{
@@ -34,37 +43,58 @@ double AdamW::update(int64_t number, double rate, double gradient_scale) {
       .eps = static_cast<float>(options_.eps),
       .step_size = static_cast<float>(rate / (1 - std::pow(options_.beta1, step))),
       .rms_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(options_.beta2, step)))};
-  uint64_t key = random_bits(random_bits(options_.seed, ranks_.rank()), number);
-  for (const auto& [shard, mean, mean_square] : slots_) {
-    const kernels::Chunks chunks{mean.size()};
-    by.kept = static_cast<float>(shard.shape.size() > 1 ? 1 - rate * options_.weight_decay : 1);
-    key = random_bits(key, 0);
-    kernels::launch<kernels::AdamW>(device_, mean.dtype(), chunks.grid(), shard.weight, mean, mean_square,
-                                    shard.gradient, squares, chunks, by, key);
+  uint64_t key = random_bits(options_.seed, number);
+  for (const Slot& slot : slots_) {
+    by.kept = static_cast<float>(slot.shard.shape.size() > 1 ? 1 - rate * options_.weight_decay : 1);
+    const Shelf& farthest = slot.mean.lies_on(updater_) ? slot.shard.weight : slot.mean;
+    farthest.each_piece(updater_, [&](int64_t first, int64_t count) {
+      const std::array changed{slot.shard.weight.slice(first, count), slot.mean.slice(first, count),
+                               slot.mean_square.slice(first, count)};
+      const std::array rooms{on_updater(changed[0]), on_updater(changed[1]), on_updater(changed[2])};
+      const kernels::Chunks chunks{count};
+      key = random_bits(key, 0);
+      kernels::launch<kernels::AdamW>(updater_, slot.mean.dtype(), chunks.grid(), rooms[0], rooms[1], rooms[2],
+                                      on_updater(slot.shard.gradient.slice(first, count)), squares, chunks, by, key);
+      for (size_t i = 0; i < changed.size(); ++i) changed[i].store(rooms[i], updater_.compute_stream());
+    });
   }
   return std::sqrt(squares.download().front()) / gradient_scale;
 }
 
 Tensor AdamW::squared_norm() {
-  const auto chunks_of = [](const ParameterShard& shard) { return kernels::Chunks{shard.gradient.size(), 32768}; };
-  // Each shard's results start on a 16-byte boundary.
-  const auto room_for = [&](const ParameterShard& shard) { return round_up(chunks_of(shard).grid().items, 4); };
+  std::vector<Shelf> pieces;
+  for (const Slot& slot : slots_) {
+    if (!slot.shard.owned) continue;
+    const Shelf& gradient = slot.shard.gradient;
+    gradient.each_piece(updater_,
+                        [&](int64_t first, int64_t count) { pieces.push_back(gradient.slice(first, count)); });
+  }
+  const auto chunks_of = [](const Shelf& piece) { return kernels::Chunks{piece.size(), 32768}; };
+  // Each piece's results start on a 16-byte boundary.
+  const auto room_for = [&](const Shelf& piece) { return round_up(chunks_of(piece).grid().items, 4); };
   int64_t room = 0;
-  for (const Slot& slot : slots_) room += room_for(slot.shard);
-  const Tensor partials(device_, DType::f32, {room});
-  kernels::clear(device_, partials);
+  for (const Shelf& piece : pieces) room += room_for(piece);
+  const Tensor partials(updater_, DType::f32, {room}, Use::workspace);
+  kernels::clear(updater_, partials);
 
   int64_t filled = 0;
-  for (const auto& [shard, mean, mean_square] : slots_) {
-    kernels::launch<kernels::SumSquares>(device_, shard.gradient.dtype(), chunks_of(shard).grid(), shard.gradient,
-                                         partials.slice_columns(filled, room_for(shard)), chunks_of(shard));
-    filled += room_for(shard);
+  for (const Shelf& piece : pieces) {
+    kernels::launch<kernels::SumSquares>(updater_, piece.dtype(), chunks_of(piece).grid(), on_updater(piece),
+                                         partials.slice_columns(filled, room_for(piece)), chunks_of(piece));
+    filled += room_for(piece);
   }
-  Tensor total(device_, DType::f32, {1});
-  kernels::clear(device_, total);
-  kernels::add_to_total(device_, partials, 1, total);
+  const Tensor own(updater_, DType::f32, {1});
+  kernels::clear(updater_, own);
+  kernels::add_to_total(updater_, partials, 1, own);
+  const Tensor total = moved_to(device_, own);
   ranks_.all_reduce(total, device_.compute_stream());
-  return total;
+  return moved_to(updater_, total);
+}
+
+Tensor AdamW::on_updater(const Shelf& shelf) const {
+  Tensor room = shelf.room_on(updater_, Use::workspace);
+  shelf.load(room, updater_.compute_stream());
+  return room;
 }
 
 }  // namespace shale

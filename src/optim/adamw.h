@@ -3,19 +3,21 @@
 #include <string>
 #include <vector>
 
+#include <shale/io/store_room.h>
 #include <shale/runtime/communicator.h>
-#include <shale/runtime/tensor.h>
 
 namespace shale {
 
-// This rank's part of one of a checkpoint's tensors, from its element `first`. Both tensors are flat, and of one dtype.
+// This rank's part of one of a checkpoint's tensors, from its element `first`. Both arrays are of one dtype.
 struct ParameterShard {
-  Tensor weight;
-  Tensor gradient;
+  Shelf weight;
+  Shelf gradient;
   // Of the whole.
   Shape shape;
   std::string name;
   int64_t first = 0;
+  // Of the ranks that hold the same part, one answers for it: in the norm, and in a checkpoint.
+  bool owned = true;
 };
 
 struct AdamWOptions {
@@ -26,8 +28,10 @@ struct AdamWOptions {
   double weight_decay = 0.1;
   // Of the norm over all ranks; 0 for no clipping.
   double clip_norm = 1.0;
-  // For rounding, when the state is bf16.
+  // For rounding, when the state is bf16. Ranks that hold the same parts must have the same.
   uint64_t seed = 0;
+  // Of the moments. Unless it is the device, the host does the update.
+  Place place = Place::device;
 };
 
 // PyTorch's AdamW and clip_grad_norm_, on shards. The moments have the dtype of the weights.
@@ -35,11 +39,11 @@ class AdamW {
  public:
   struct Slot {
     ParameterShard shard;
-    Tensor mean;
-    Tensor mean_square;
+    Shelf mean;
+    Shelf mean_square;
   };
 
-  AdamW(Device& device, Communicator& ranks, const std::vector<ParameterShard>& shards, AdamWOptions options);
+  AdamW(StoreRoom& store, Communicator& ranks, const std::vector<ParameterShard>& shards, AdamWOptions options);
 
   const std::vector<Slot>& slots() const { return slots_; }
 
@@ -50,8 +54,10 @@ class AdamW {
 
  private:
   Tensor squared_norm();
+  Tensor on_updater(const Shelf& shelf) const;
 
   Device& device_;
+  Device& updater_;
   Communicator& ranks_;
   std::vector<Slot> slots_;
   AdamWOptions options_;

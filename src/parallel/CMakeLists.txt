@@ -1,3 +1,3 @@
 shale_layer(parallel
-  SOURCES shard_layout.cpp sharded_model.cpp sharded_unit.cpp
+  SOURCES gradient_shard.cpp mesh.cpp shard_layout.cpp sharded_model.cpp weight_shard.cpp
   USES nn optim)

@@ -9,13 +9,19 @@ constexpr int64_t grain = Allocator::alignment / 2;
 
 }  // namespace
 
-ShardLayout::ShardLayout(const Unit& unit, int ranks) : unit_(&unit), ranks_(ranks) {
+ShardLayout::ShardLayout(std::vector<Parameter*> parameters, int ranks)
+    : parameters_(std::move(parameters)), ranks_(ranks) {
   int64_t end = 0;
-  for (const Parameter& parameter : unit.parameters()) {
+  for (const Parameter* parameter : parameters_) {
     offsets_.push_back(end);
-    end = round_up(end + parameter.size(), grain);
+    end = round_up(end + parameter->size(), grain);
   }
   shard_size_ = round_up(ceil_div(end, ranks), grain);
+}
+
+Tensor ShardLayout::view_of(size_t parameter, const Tensor& whole) const {
+  const Parameter& declared = *parameters_[parameter];
+  return whole.slice_columns(offsets_[parameter], declared.size()).reshape(declared.shape());
 }
 
 std::vector<ShardLayout::Span> ShardLayout::spans_of(int rank) const {
@@ -23,7 +29,7 @@ std::vector<ShardLayout::Span> ShardLayout::spans_of(int rank) const {
   std::vector<Span> spans;
   for (size_t parameter = 0; parameter < offsets_.size(); ++parameter) {
     int64_t offset = offsets_[parameter];
-    for (const Source& source : unit_->parameters()[parameter].sources()) {
+    for (const Source& source : parameters_[parameter]->sources()) {
       const int64_t begin = larger(offset, shard_begin);
       const int64_t end = smaller(offset + source.count, shard_begin + shard_size_);
       if (end > begin) spans.push_back({&source, source.first + begin - offset, end - begin, begin - shard_begin});

@@ -2,11 +2,11 @@
 
 #include <vector>
 
-#include <shale/nn/unit.h>
+#include <shale/nn/parameter.h>
 
 namespace shale {
 
-// Where a unit's parameters lie in its flat bucket, and which part of that each rank owns. Loading, initialising,
+// Where parameters lie in their flat bucket, and which part of that each rank owns. Loading, initialising,
 // updating and exporting all go by this.
 class ShardLayout {
  public:
@@ -19,17 +19,21 @@ class ShardLayout {
     int64_t shard_offset;
   };
 
-  ShardLayout(const Unit& unit, int ranks);
+  ShardLayout(std::vector<Parameter*> parameters, int ranks);
+
+  const std::vector<Parameter*>& parameters() const { return parameters_; }
 
   // In elements, padding included.
   int64_t size() const { return shard_size_ * ranks_; }
   int64_t shard_size() const { return shard_size_; }
   int64_t offset_of(size_t parameter) const { return offsets_[parameter]; }
+  // A parameter's part of a whole bucket, in its shape.
+  Tensor view_of(size_t parameter, const Tensor& whole) const;
 
   std::vector<Span> spans_of(int rank) const;
 
  private:
-  const Unit* unit_;
+  std::vector<Parameter*> parameters_;
   int ranks_;
   std::vector<int64_t> offsets_;
   int64_t shard_size_;

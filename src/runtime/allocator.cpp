@@ -24,8 +24,8 @@ std::byte* Arena::allocate(int64_t bytes) {
   if (top_ + size > peak_) {
     if (!range_->commit(top_ + size)) {
       throw Error(
-          "out of memory: {} MiB more are needed beside the {} MiB held. Lower train.micro_batch or "
-          "data.seq_len, set optimizer.state to bf16, or use more ranks",
+          "out of memory: {} MiB more are needed beside the {} MiB held. Lower train.micro_batch, set "
+          "train.recompute or optimizer.state, or use more ranks; shale plan --memory finds settings that fit",
           ceil_div(size, mib), top_ / mib);
     }
     peak_ = top_ + size;

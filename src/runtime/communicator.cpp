@@ -12,6 +12,13 @@ void check_summable(View values, const char* call) {
 
 }  // namespace
 
+std::unique_ptr<Communicator> Communicator::group(int size, int stride) {
+  const int rank = rank_ / stride % size;
+  std::unique_ptr<Communicator> group = split(rank_ - rank * stride, rank, size);
+  group->report_to(watchdog_);
+  return group;
+}
+
 View Communicator::part_of(View whole, int rank) const {
   const int64_t count = whole.size() / size_;
   return View::dense(whole.data + rank * count * size_of(whole.dtype), whole.dtype, 1, count);
@@ -20,23 +27,24 @@ View Communicator::part_of(View whole, int rank) const {
 void Communicator::all_gather(View mine, View whole, Stream& stream) {
   check_part(mine, whole, "all_gather");
   if (size_ > 1 || mine.data != whole.data) queue_all_gather(mine, whole, stream);
-  report("an all-gather", whole, stream);
+  report("an all-gather", whole, 1, stream);
 }
 
 void Communicator::reduce_scatter(View whole, View mine, Stream& stream) {
   check_part(mine, whole, "reduce_scatter");
   check_summable(whole, "reduce_scatter");
   if (size_ > 1 || mine.data != whole.data) queue_reduce_scatter(whole, mine, stream);
-  report("a reduce-scatter", whole, stream);
+  report("a reduce-scatter", whole, 1, stream);
 }
 
 void Communicator::all_reduce(View values, Stream& stream) {
   check_summable(values, "all_reduce");
   if (size_ > 1) queue_all_reduce(values, stream);
-  report("an all-reduce", values, stream);
+  report("an all-reduce", values, 2, stream);
 }
 
-void Communicator::report(const char* collective, View values, Stream& stream) const {
+void Communicator::report(const char* collective, View values, int rounds, Stream& stream) {
+  bytes_sent_ += rounds * (values.bytes() - values.bytes() / size_);
   if (watchdog_ == nullptr || size_ == 1) return;
   watchdog_->expect(fmt::format("{} of {} bytes", collective, values.bytes()),
                     [&stream, event = stream.record()] { return stream.reached(event); });

@@ -22,6 +22,11 @@ class Communicator {
   // From now on, it is told of every collective.
   void report_to(Watchdog* watchdog) { watchdog_ = watchdog; }
 
+  // Collective. The `size` ranks, `stride` apart, that this one is among.
+  std::unique_ptr<Communicator> group(int size, int stride);
+  // By this rank so far, as in a ring.
+  int64_t bytes_sent() const { return bytes_sent_; }
+
   // `whole` has one equal part for each rank, in rank order.
   View part_of(View whole, int rank) const;
 
@@ -32,16 +37,19 @@ class Communicator {
   void all_reduce(View values, Stream& stream);
 
  private:
+  // Ranks of one color form a communicator of `size`, in which this one is `rank`.
+  virtual std::unique_ptr<Communicator> split(int color, int rank, int size) = 0;
   virtual void queue_all_gather(View mine, View whole, Stream& stream) = 0;
   virtual void queue_reduce_scatter(View whole, View mine, Stream& stream) = 0;
   virtual void queue_all_reduce(View values, Stream& stream) = 0;
 
   void check_part(View mine, View whole, const char* call) const;
-  void report(const char* collective, View values, Stream& stream) const;
+  void report(const char* collective, View values, int rounds, Stream& stream);
 
   int rank_;
   int size_;
   Watchdog* watchdog_ = nullptr;
+  int64_t bytes_sent_ = 0;
 };
 
 }  // namespace shale

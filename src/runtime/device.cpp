@@ -10,8 +10,16 @@ void Device::synchronize() const {
   reduce_stream().synchronize();
 }
 
-std::shared_ptr<std::byte> Device::allocate(int64_t bytes) {
-  return {allocator_->allocate(bytes), [this, bytes](std::byte* block) { allocator_->free(block, bytes); }};
+std::shared_ptr<std::byte> Device::allocate(int64_t bytes, Use use) {
+  const int64_t peak_before = peak_bytes();
+  int64_t& held = held_.at(static_cast<size_t>(use));
+  std::shared_ptr<std::byte> memory(allocator_->allocate(bytes), [this, bytes, &held](std::byte* block) {
+    allocator_->free(block, bytes);
+    held -= bytes;
+  });
+  held += bytes;
+  if (peak_bytes() > peak_before) held_at_peak_ = held_;
+  return memory;
 }
 
 void Device::run(std::type_index type, const void* task, Stream& stream) {
@@ -22,7 +30,7 @@ void Device::run(std::type_index type, const void* task, Stream& stream) {
   std::shared_ptr<std::byte> workspace;
   if (const int64_t bytes = definition.workspace_bytes(task); bytes > 0) {
     if (&stream != &compute_stream()) throw Error("{} must run on the compute stream", definition.label(task));
-    workspace = allocate(bytes);
+    workspace = allocate(bytes, Use::workspace);
   }
   const auto queue = [&] { definition.queue(task, stream, workspace.get()); };
   if (profile_ != nullptr) {

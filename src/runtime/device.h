@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include <shale/runtime/allocator.h>
+#include <shale/runtime/memory_use.h>
 #include <shale/runtime/stream.h>
 
 namespace shale {
@@ -16,7 +17,7 @@ class Communicator;
 class Profile;
 class World;
 
-enum class DeviceKind : uint8_t { meta, cpu, cuda };
+enum class DeviceKind : uint8_t { cpu, cuda };
 
 // Memory, streams, and a table of the tasks that can be run on them. A task is a plain struct with a `label()`, such
 // as a GEMM or the launch of a kernel; ops make tasks and never ask what kind of device runs them.
@@ -51,8 +52,12 @@ class Device {
   // the device; `download` waits.
   virtual void upload(std::span<const std::byte> from, std::byte* to) = 0;
   virtual void download(const std::byte* from, std::span<std::byte> to) = 0;
-  // For any thread, beside the streams' work, none of which may be writing that memory.
-  virtual void download_aside(const std::byte* from, std::span<std::byte> to) const = 0;
+  // These two copy between the device and the host, either way. The first is for any thread, beside the streams' work,
+  // none of which may be writing that memory. The second is fast if the host's side is pinned.
+  virtual void copy_aside(const std::byte* from, std::byte* to, int64_t bytes) const = 0;
+  virtual void transfer(const std::byte* from, std::byte* to, int64_t bytes, Stream& stream) = 0;
+  // Pins whole pages of the host's memory, until the result is destroyed.
+  [[nodiscard]] virtual std::shared_ptr<void> pin(std::span<std::byte> /*pages*/) { return nullptr; }
 
   // Names a stretch of work for outside profilers, until the result is destroyed.
   [[nodiscard]] virtual std::shared_ptr<void> annotate(const std::string& /*name*/) { return nullptr; }
@@ -62,8 +67,14 @@ class Device {
   Stream& reduce_stream() const { return *streams_.reduce; }
   void synchronize() const;
 
-  std::shared_ptr<std::byte> allocate(int64_t bytes);
+  std::shared_ptr<std::byte> allocate(int64_t bytes, Use use);
   int64_t peak_bytes() const { return allocator_->peak_bytes(); }
+  // What was held when the peak was reached. The rest of the peak is gaps between blocks.
+  const BytesByUse& held_at_peak() const { return held_at_peak_; }
+  // This rank's share of the memory that is still to be had.
+  virtual int64_t free_bytes() const = 0;
+  // Of all the tasks so far that have a `flops()`.
+  double flops() const { return flops_; }
 
   // Teaches the device a task. `queue` puts it on a stream, with as much scratch memory as `workspace_bytes` asked for.
   template <class Task>
@@ -82,7 +93,10 @@ class Device {
   // A task that needs a workspace can run only on the compute stream.
   template <class Task>
   void run(const Task& task, Stream& stream) {
+    const double before = flops_;
     run(typeid(Task), &task, stream);
+    // A task that runs others counts once.
+    if constexpr (requires { task.flops(); }) flops_ = before + task.flops();
   }
   template <class Task>
   void run(const Task& task) {
@@ -113,6 +127,9 @@ class Device {
   std::unordered_map<std::type_index, Definition> definitions_;
   Streams streams_;
   Profile* profile_ = nullptr;
+  BytesByUse held_{};
+  BytesByUse held_at_peak_{};
+  double flops_ = 0;
 };
 
 }  // namespace shale

@@ -37,6 +37,8 @@ struct SmallFloat {
   static constexpr uint32_t rebias = (128U - (1U << (exponent_bits - 1))) << 23U;
   static constexpr uint32_t nan = (1U << sign_bit) - 1;
   static constexpr uint32_t smallest_normal = rebias + (1U << 23U);
+  // e4m3 has none, and gives that code to NaN.
+  static constexpr uint32_t infinity = largest + 1 < nan ? largest + 1 : 0;
   // The fp32 number whose last place is the format's smallest subnormal, so that adding it does the rounding.
   static constexpr uint32_t subnormal_anchor = smallest_normal + (dropped_bits << 23U);
 
@@ -56,7 +58,7 @@ struct SmallFloat {
     const uint32_t wide = (code << dropped_bits) + rebias;
     auto value = same_bits<float>(wide);
     if (wide < smallest_normal) value = same_bits<float>(subnormal_anchor + code) - anchor();
-    if (code > largest) value = code == largest + 1 && code != nan ? INFINITY : NAN;
+    if (code > largest) value = code == infinity ? INFINITY : NAN;
     return bits >> sign_bit ? -value : value;
   }
 

@@ -24,6 +24,9 @@ class Stream {
   virtual bool reached(const Event& event) const = 0;
   // The host waits for all work queued so far.
   virtual void synchronize() = 0;
+  // Has the host do `work`, such as reading a file, in the stream's order. It must not use a device or own a tensor.
+  // If it throws, whoever next waits for the stream gets the exception.
+  virtual void enqueue(std::function<void()> work) = 0;
   // Calls `queue_work`. Once that work is done, the returned function gives the seconds that it took on the device.
   virtual std::function<double()> timed(const std::function<void()>& queue_work) = 0;
 

@@ -34,9 +34,9 @@ int64_t element_count(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
-Tensor::Tensor(Device& device, DType dtype, Shape shape)
+Tensor::Tensor(Device& device, DType dtype, Shape shape, Use use)
     : device_(&device),
-      memory_(device.allocate(element_count(shape) * size_of(dtype))),
+      memory_(device.allocate(element_count(shape) * size_of(dtype), use)),
       view_(dense_view(memory_.get(), dtype, shape)),
       shape_(std::move(shape)) {}
 

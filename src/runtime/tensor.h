@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include <shale/runtime/memory_use.h>
 #include <shale/runtime/view.h>
 
 namespace shale {
@@ -20,7 +21,7 @@ class Tensor {
  public:
   Tensor() = default;
   // The elements are not initialised.
-  Tensor(Device& device, DType dtype, Shape shape);
+  Tensor(Device& device, DType dtype, Shape shape, Use use = Use::activations);
 
   // A copy of host memory, ordered on the compute stream. The host need not keep `values`.
   static Tensor upload(Device& device, std::span<const float> values);

@@ -1,1 +1,1 @@
-shale_test(learner SOURCES learner_test.cpp LIBRARIES shale_engine RANKS 1 2 3)
+shale_test(learner SOURCES learner_test.cpp LIBRARIES shale_engine RANKS 1 3 4)

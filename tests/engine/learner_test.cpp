@@ -1,135 +1,170 @@
 // Whole training steps on real MPI ranks, with the streams ordered in every way that their events allow.
-#include <random>
-
 #include <gtest/gtest.h>
 
-#include <shale/engine/learner.h>
-#include <shale/engine/loading.h>
-#include <shale/kernels/arithmetic.h>
-#include <shale/kernels/cpu/tasks.h>
-#include <shale/kernels/devices.h>
-#include <shale/runtime/cpu/host_device.h>
-#include <shale/runtime/cpu/processor.h>
-
-#include "support/deferred_stream.h"
-#include "support/poisoned_memory.h"
-#include "support/world.h"
+#include "engine/trainee.h"
 
 namespace shale::testing {
 namespace {
 
-const DecoderConfig tiny{.vocab = 517,
-                         .hidden = 32,
-                         .mlp = 40,
-                         .layers = 3,
-                         .heads = 2,
-                         .kv_heads = 1,
-                         .head_dim = 16,
-                         .norm_eps = 1e-5F,
-                         .init_std = 0.2F,
-                         .tied = true,
-                         .qkv_bias = true,
-                         .qk_norm = true,
-                         .windows = {0, 5, 0},
-                         .rope = {std::vector<float>(8, 0.1F)}};
+struct Trace {
+  // Each step's loss and norm.
+  std::vector<double> steps;
+  std::map<std::pair<std::string, int64_t>, std::vector<float>> weights;
 
-// Three passes, of which the second is empty on the last rank.
-StepBatches draw_batches(int step) {
-  std::mt19937 random(100 * step + world().rank());
-  StepBatches batches{.targets = 100};
-  for (int pass = 0; pass < 3; ++pass) {
-    Batch& batch = batches.passes.emplace_back();
-    if (pass == 1 && world().rank() == world().size() - 1) continue;
-    for (int row = 0; row < 2; ++row) {
-      for (auto length = 2 + random() % 20; length > 0; --length) {
-        batch.ids.push_back(static_cast<int32_t>(random() % tiny.vocab));
-        batch.targets.push_back(length == 1 ? no_target : static_cast<int32_t>(random() % tiny.vocab));
-      }
-      batch.offsets.push_back(static_cast<int32_t>(batch.ids.size()));
-    }
-  }
-  return batches;
-}
-
-struct Trainee {
-  Trainee(Device& device, ShardOptions options, const DecoderConfig& config = tiny)
-      : ranks(device.connect(world())),
-        model(config),
-        sharded(model, device, *ranks, options),
-        learner(model, sharded, {}) {
-    fit_threads_to_cores(world());
-    draw_weights(sharded, 1);
-  }
-
-  std::vector<float> weights() const {
-    std::vector<float> all;
-    for (const ParameterShard& shard : sharded.shards()) {
-      const std::vector<float> values = shard.weight.download();
-      all.insert(all.end(), values.begin(), values.end());
-    }
-    return all;
-  }
-
-  std::unique_ptr<Communicator> ranks;
-  Decoder model;
-  ShardedModel sharded;
-  Learner learner;
+  bool operator==(const Trace&) const = default;
 };
 
-// The losses and norms of three steps, and then this rank's weights.
-std::vector<float> train(Device& device, ShardOptions options) {
-  Trainee trainee(device, options);
-  std::vector<float> trace;
+Trace train(Device& device, const Recipe& recipe) {
+  Trainee trainee(device, recipe);
+  Trace trace;
   for (int step = 1; step <= 3; ++step) {
-    const StepResult result = trainee.learner.step(draw_batches(step), 0.01);
-    trace.insert(trace.end(), {static_cast<float>(result.loss), static_cast<float>(result.grad_norm)});
+    StepBatches batches = draw_batches(step, recipe.alone ? 0 : world().rank());
+    for (int rank = 1; recipe.alone && rank < world().size(); ++rank) {
+      std::ranges::copy(draw_batches(step, rank).passes, std::back_inserter(batches.passes));
+    }
+    const StepResult result = trainee.learner.step(batches, 0.01);
+    trace.steps.insert(trace.steps.end(), {result.loss, result.grad_norm});
   }
-  const std::vector<float> weights = trainee.weights();
-  trace.insert(trace.end(), weights.begin(), weights.end());
-  device.synchronize();
+  trace.weights = trainee.weights();
   return trace;
 }
 
-// Bit i of `lazy` makes stream i as late as can be.
-std::unique_ptr<Device> open_deferred(unsigned lazy) {
-  auto compute = std::make_unique<DeferredStream>((lazy & 1U) != 0);
-  auto memory = std::make_unique<PoisoningAllocator>(std::make_unique<Arena>(reserve_host_memory()), *compute);
-  auto device = std::make_unique<HostDevice>(
-      DeviceKind::cpu, std::move(memory),
-      Device::Streams{std::move(compute), std::make_unique<DeferredStream>((lazy & 2U) != 0),
-                      std::make_unique<DeferredStream>((lazy & 4U) != 0)});
-  kernels::cpu::define_tasks(*device);
-  return device;
+// The same on all ranks.
+Recipe draw_recipe(std::mt19937& random) {
+  const auto pick = [&]<class T>(std::initializer_list<T> values) { return values.begin()[random() % values.size()]; };
+  Recipe recipe;
+  recipe.shards.zero_stage = pick({1, 2, 3});
+  recipe.replicas = pick({1, 1, world().size() % 2 == 0 ? 2 : 1, world().size()});
+  recipe.shards.weights = pick({Place::device, Place::host, Place::disk});
+  recipe.shards.gradients = pick({Place::device, Place::host, Place::disk});
+  recipe.recompute = pick({Recompute::none, Recompute::selective, Recompute::full});
+  if (pick({true, false})) return recipe;
+  recipe.lora.fresh = {.rank = 3, .alpha = 5, .dropout = pick({0.0, 0.3})};
+  if (pick({true, false})) recipe.lora.fresh.layers = {1};
+  if (pick({true, false})) recipe.lora.fresh.modules_to_save = {"post_attention_layernorm"};
+  recipe.lora.quantize = pick({Quantization::none, Quantization::nf4});
+  return recipe;
 }
 
 TEST(Learner, AnyOrderThatTheEventsAllowGivesTheSameBits) {
-  for (const ShardOptions options :
-       {ShardOptions{DType::f32, DType::f32}, {DType::bf16, DType::f32}, {DType::bf16, DType::bf16}}) {
-    const std::vector<float> wanted = train(*open_cpu(), options);
-    for (unsigned lazy = 0; lazy < 8; ++lazy) {
-      EXPECT_TRUE(train(*open_deferred(lazy), options) == wanted)
-          << "lazy streams " << lazy << ", " << name_of(options.compute) << " on " << name_of(options.stored);
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 15; ++trial) {
+    Recipe recipe = trial < 3 ? Recipe{} : draw_recipe(random);
+    recipe.shards.compute = trial % 3 == 0 ? DType::f32 : DType::bf16;
+    recipe.shards.stored = trial % 3 == 2 ? DType::bf16 : DType::f32;
+    const Trace wanted = train(*open_cpu(), recipe);
+    for (const unsigned lazy : {1, 2, 3, 4, 5, 6}) {
+      EXPECT_TRUE(train(*open_deferred(lazy), recipe) == wanted) << "lazy streams " << lazy << " in trial " << trial;
     }
   }
 }
 
+TEST(Learner, AnySettingsGiveTheResultOfOneRank) {
+  std::mt19937 random(2);
+  for (int trial = 0; trial < 24; ++trial) {
+    SCOPED_TRACE(trial);
+    const Recipe recipe = draw_recipe(random);
+    const Trace wanted = train(*open_cpu(), {.lora = recipe.lora, .alone = true});
+    const Trace got = train(*open_cpu(), recipe);
+    for (size_t i = 0; i < wanted.steps.size(); ++i) EXPECT_NEAR(got.steps[i], wanted.steps[i], 1e-5 * wanted.steps[i]);
+    float worst = 0;
+    for (const auto& [place, values] : got.weights) {
+      const auto& [start, whole] = *std::prev(wanted.weights.upper_bound(place));
+      for (size_t i = 0; i < values.size(); ++i) {
+        worst = std::max(worst, std::abs(values[i] - whole.at(place.second - start.second + i)));
+      }
+    }
+    // A step moves a weight by up to 0.01.
+    EXPECT_LT(worst, 1e-5);
+  }
+}
+
+TEST(Learner, ReplicasStayEqualBitForBitEvenWhenTheyRoundAtRandom) {
+  const Trace trace = train(*open_cpu(), {{DType::bf16, DType::bf16}, world().size()});
+  std::string bytes;
+  for (const auto& [place, values] : trace.weights)
+    bytes.append(reinterpret_cast<const char*>(values.data()), 4 * values.size());
+  for (const std::string& other : world().all_gather(bytes)) EXPECT_TRUE(other == bytes);
+}
+
+TEST(Learner, AccumulationSendsNoMoreThanTheStageRequires) {
+  DecoderConfig untied = tiny;
+  untied.tied = false;
+  const auto device = open_cpu();
+  for (const int64_t stage : {0, 1, 2, 3}) {
+    Trainee trainee(*device, {{.compute = DType::bf16, .zero_stage = stage}, stage == 0 ? world().size() : 1}, untied);
+    trainee.learner.step(draw_batches(1), 0.01);
+    const int64_t before = trainee.mesh.bytes_sent();
+    trainee.learner.step(draw_batches(2), 0.01);
+
+    // For each element, in three passes: gathers of 2 bytes, and reductions of 4. Stage 3 needs the tables' weights
+    // once a pass, and the rest twice.
+    double bytes = 0;
+    for (const WeightShard& bucket : trainee.sharded.weights()) {
+      const bool twice = bucket.layout().parameters().front()->name().find("norm") != std::string::npos;
+      const std::array by_stage{2 * 4, 2 + 4, 2 + 3 * 4, 3 * (twice ? 4 : 2) + 3 * 4};
+      bytes += static_cast<double>(bucket.layout().size() * by_stage.at(stage));
+    }
+    EXPECT_NEAR(static_cast<double>(trainee.mesh.bytes_sent() - before), bytes * (world().size() - 1) / world().size(),
+                64)
+        << "stage " << stage;
+  }
+}
+
+TEST(Learner, RecomputationAndFreezingSaveWhatTheyShould) {
+  const auto cost = [](const Recipe& recipe) {
+    const auto meta = open_meta(DeviceKind::cpu);
+    DecoderConfig deep = tiny;
+    deep.layers = 40;
+    deep.windows.assign(40, 0);
+    Trainee trainee(*meta, recipe, deep);
+    trainee.learner.step(draw_batches(1, 0), 0.01);
+    return std::pair(meta->held_at_peak()[static_cast<size_t>(Use::activations)], meta->flops());
+  };
+  const auto [none, none_flops] = cost({});
+  const auto [selective, selective_flops] = cost({.recompute = Recompute::selective});
+  const auto [full, full_flops] = cost({.recompute = Recompute::full});
+  EXPECT_TRUE(full < none / 3 && full < selective && selective < none * 3 / 4)
+      << none << ' ' << selective << ' ' << full;
+  EXPECT_TRUE(none_flops < selective_flops && selective_flops < full_flops && full_flops < none_flops * 4 / 3);
+  // Backward stops at the lowest adapter.
+  const auto [top_only, top_flops] = cost({.lora = {.fresh = {.rank = 2, .layers = {39}}}});
+  EXPECT_TRUE(top_only < none / 4 && top_flops < none_flops * 0.4) << top_only << ' ' << top_flops / none_flops;
+}
+
+// Two units of ones.
+struct Pair {
+  Pair(Device& device, int64_t replicas)
+      : ranks(device.connect(world())), mesh(*ranks, replicas), store(device, device, std::nullopt) {
+    for (const char* name : {"a", "b"}) {
+      const Scope scope = model.root()[name].new_unit();
+      weights.push_back(&scope.parameter("weight", {1000}, {.mean = 1}));
+      units.push_back(&scope.unit());
+    }
+    sharded.emplace(model, store, mesh, ShardOptions{DType::bf16});
+    for (WeightShard& shard : sharded->weights()) load_weights(shard, {}, 0);
+  }
+
+  std::unique_ptr<Communicator> ranks;
+  Mesh mesh;
+  StoreRoom store;
+  Module model;
+  std::vector<Parameter*> weights;
+  std::vector<Unit*> units;
+  std::optional<ShardedModel> sharded;
+};
+
 TEST(ShardedModel, APassThatEndsEarlyLeavesNoStaleOrUnfinishedPrefetch) {
   const auto device = open_deferred(6);
-  const auto ranks = device->connect(world());
-  Module model;
-  std::vector<Scope> scopes{model.root()["a"].new_unit(), model.root()["b"].new_unit()};
-  const Parameter& second = scopes[1].parameter("weight", {1000}, {.mean = 1});
-  scopes[0].parameter("weight", {1000}, {.mean = 1});
-  ShardedModel sharded(model, *device, *ranks, {DType::bf16});
-  draw_weights(sharded, 0);
+  Pair pair(*device, 1);
   const auto pass = [&](size_t units) {
     std::vector<float> seen;
     for (size_t i = 0; i < units; ++i) {
-      scopes[i].unit().residence().fetch();
-      if (i == 1) seen = second.value().download();
-      scopes[i].unit().residence().release();
+      pair.units[i]->residence().fetch();
+      seen = pair.weights[i]->value().download();
+      pair.units[i]->residence().release();
     }
-    sharded.end_pass();
+    pair.sharded->end_pass();
     return seen;
   };
 
@@ -137,38 +172,39 @@ TEST(ShardedModel, APassThatEndsEarlyLeavesNoStaleOrUnfinishedPrefetch) {
   pass(1);
   // This takes the memory that the unused prefetch had.
   const Tensor later = Tensor::upload(*device, std::vector<float>(4000, 5));
-  for (const ShardedUnit& unit : sharded.units()) kernels::clear(*device, unit.weights());
   device->synchronize();
+  for (const ParameterShard& shard : pair.sharded->shards())
+    shard.weight.write(std::vector<float>(shard.weight.size()));
   EXPECT_EQ(later.download(), std::vector<float>(4000, 5));
   EXPECT_EQ(pass(2), std::vector<float>(1000, 0));
 }
 
-TEST(Learner, MetaFindsThePeakOfARealRun) {
-  const auto cpu = open_cpu();
-  const auto meta = open_meta();
-  train(*cpu, {DType::bf16});
-  train(*meta, {DType::bf16});
-  EXPECT_EQ(meta->peak_bytes(), cpu->peak_bytes());
-}
-
-TEST(Learner, AModelLargerThanMemoryStepsOnMeta) {
-  DecoderConfig large = tiny;
-  large.vocab = 152064;
-  large.hidden = 8192;
-  large.mlp = 29568;
-  large.layers = 80;
-  large.windows.assign(80, 0);
-  const auto meta = open_meta();
-  Trainee trainee(*meta, {DType::bf16}, large);
-  trainee.learner.step(draw_batches(1), 0.01);
-  const auto state_bytes = static_cast<double>(16 * trainee.model.parameter_count()) / world().size();
-  EXPECT_GT(trainee.model.parameter_count(), 59'000'000'000);
-  EXPECT_NEAR(static_cast<double>(meta->peak_bytes()) / state_bytes, 1.025, 0.025);
+TEST(ShardedModel, UnannouncedAndUnusedGradientsAreSummedOnce) {
+  for (const int replicas : {1, world().size()}) {
+    const auto device = open_deferred(4);
+    Pair pair(*device, replicas);
+    pair.sharded->begin_accumulation(0);
+    pair.sharded->begin_last_pass();
+    for (int use = 0; use < 2; ++use) {
+      pair.units[0]->residence().open_gradients();
+      const GradientSlot slot = pair.weights[0]->gradient();
+      std::vector<float> sum = slot.accumulate ? slot.values.download() : std::vector<float>(1000);
+      for (float& value : sum) ++value;
+      device->upload(std::as_bytes(std::span(sum)), slot.values.data());
+      pair.units[0]->residence().close_gradients();
+    }
+    pair.sharded->end_accumulation();
+    device->synchronize();
+    for (const ParameterShard& shard : pair.sharded->shards()) {
+      const float wanted = shard.name == "a.weight" ? 2.0F * static_cast<float>(world().size()) : 0;
+      EXPECT_EQ(shard.gradient.floats(), std::vector(shard.gradient.size(), wanted)) << replicas << " replicas";
+    }
+  }
 }
 
 TEST(Learner, RepeatedStepsTakeNoMoreMemory) {
   const auto device = open_cpu();
-  Trainee trainee(*device, {DType::bf16});
+  Trainee trainee(*device, {{DType::bf16}});
   for (int step = 0; step < 2; ++step) trainee.learner.step(draw_batches(1), 0.01);
   const int64_t peak = device->peak_bytes();
   for (int step = 0; step < 5; ++step) trainee.learner.step(draw_batches(1), 0.01);
@@ -180,20 +216,19 @@ TEST(Learner, AnOverflowInFp16IsDoneAgainAtALowerScale) {
   StepBatches batches = draw_batches(1);
   batches.targets = 1;
   const auto device = open_cpu();
-  const StepResult wanted = Trainee(*device, {DType::f32}).learner.step(batches, 0.01);
-  const StepResult got = Trainee(*device, {DType::f16}).learner.step(batches, 0.01);
+  const StepResult wanted = Trainee(*device, {{DType::f32}}).learner.step(batches, 0.01);
+  const StepResult got = Trainee(*device, {{DType::f16}}).learner.step(batches, 0.01);
   EXPECT_NEAR(got.loss, wanted.loss, 1e-3 * wanted.loss);
   EXPECT_NEAR(got.grad_norm, wanted.grad_norm, 5e-3 * wanted.grad_norm);
 }
 
 TEST(Learner, AllRanksSkipAStepThatIsNotFinite) {
   const auto device = open_cpu();
-  Trainee trainee(*device, {DType::f32});
+  Trainee trainee(*device, {{DType::f32}});
   if (world().rank() == world().size() - 1) {
-    const Tensor one_weight = trainee.sharded.shards().back().weight.slice_columns(0, 1);
-    kernels::copy(*device, Tensor::upload(*device, std::vector<float>{INFINITY}), one_weight);
+    trainee.sharded.shards().back().weight.slice(0, 1).write(std::vector<float>{INFINITY});
   }
-  const std::vector<float> before = trainee.weights();
+  const auto before = trainee.weights();
   EXPECT_FALSE(std::isfinite(trainee.learner.step(draw_batches(1), 0.01).grad_norm));
   EXPECT_TRUE(trainee.weights() == before);
 }

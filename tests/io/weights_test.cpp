@@ -257,6 +257,7 @@ TEST(ModelFolder, LocatesAFolderAndExplainsAWrongPath) {
   EXPECT_THAT(refusal_to_locate(scratch / "qwn/latest"), HasSubstr(scratch.path().native() + " has no qwn"));
   EXPECT_THAT(refusal_to_locate(config), HasSubstr("is a file"));
   EXPECT_THAT(refusal_to_locate(""), HasSubstr("empty"));
+  scratch.write("qwen/model.safetensors", "");
   fs::create_symlink("gone", scratch / "qwen/tokenizer.json");
   EXPECT_THAT(refusal_to_locate(scratch / "qwen"), HasSubstr("tokenizer.json: No such file"));
 }

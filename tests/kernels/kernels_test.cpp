@@ -1,5 +1,10 @@
 // Kernels that have no gradient. Those that do are tested through their ops, in tests/nn.
+#include <algorithm>
+#include <numeric>
+
+#include <shale/kernels/dropout.h>
 #include <shale/kernels/launch.h>
+#include <shale/kernels/nf4.h>
 #include <shale/kernels/random.h>
 #include <shale/kernels/rows.h>
 #include <shale/kernels/stochastic.h>
@@ -148,6 +153,54 @@ TEST_P(Kernels, GradientsFarBelowTheLastPlaceOfBf16AddUp) {
   }
   const Doubles sums = download(total);
   EXPECT_NEAR(std::accumulate(sums.begin(), sums.end(), 0.0) / 4100, 1.05, 1e-3);
+}
+
+TEST_P(Kernels, AStoredGradientIsAddedWithoutRounding) {
+  const Chunks chunks{4101};
+  const Tensor total = upload(Doubles(chunks.size, 0x1p-20), DType::f32, {chunks.size});
+  launch<AddStoredGradient>(device(), DType::bf16, chunks.grid(),
+                            upload(Doubles(chunks.size, 1), DType::bf16, {chunks.size}), total, chunks);
+  EXPECT_EQ(download(total), Doubles(chunks.size, 1 + 0x1p-20));
+}
+
+TEST_P(Kernels, DropoutFollowsTheTokenAndNotTheRow) {
+  constexpr int64_t width = 10001;
+  const auto mask = [&](const std::vector<int32_t>& tokens) {
+    const Tensor ones = upload(Doubles(tokens.size() * width, 1), DType::f32, {std::ssize(tokens), width});
+    launch<Dropout>(device(), DType::f32, {ones.rows(), width}, ones, View{}, ones, Tensor::upload(device(), tokens),
+                    width, 1.0F, uint32_t{1} << 30U, uint64_t{3});
+    return download(ones);
+  };
+  const Doubles both = mask({7, 8});
+  EXPECT_EQ(mask({8}), Doubles(both.begin() + width, both.end()));
+  // A quarter goes, with no regard to the next column or the next token.
+  EXPECT_NEAR(std::reduce(both.begin(), both.end()) / (2 * width), 0.75, 0.01);
+  for (const int64_t lag : {int64_t{1}, int64_t{8}, width}) {
+    EXPECT_NEAR(std::inner_product(both.begin(), both.begin() + width, both.begin() + lag, 0.0) / width, 0.5625, 0.02);
+  }
+}
+
+TEST_P(Kernels, Nf4GivesEachValueItsNearestLevel) {
+  constexpr int64_t blocks = 37;
+  const Tensor levels = Tensor::upload(device(), nf4_levels);
+  const Tensor codes(device(), DType::u8, {blocks * nf4_block_bytes});
+  Doubles values = draw(blocks * nf4_block, DType::f32, 0.02);
+  std::fill_n(values.begin() + nf4_block, nf4_block, 0);
+  launch<QuantizeNf4>(device(), DType::f32, {blocks, nf4_block}, upload(values, DType::f32, {blocks, nf4_block}),
+                      levels, codes);
+
+  for (int64_t block = 0; block < blocks; ++block) {
+    const auto own = std::span(values).subspan(block * nf4_block, nf4_block);
+    const double scale = std::abs(std::ranges::max(own, {}, [](double value) { return std::abs(value); }));
+    for (double& value : own) {
+      value = scale * std::ranges::min(nf4_levels, {}, [&](float level) { return std::abs(level * scale - value); });
+    }
+  }
+  for (const DType dtype : all_dtypes) {
+    const Tensor restored(device(), dtype, {blocks, nf4_block});
+    launch<DequantizeNf4>(device(), dtype, {blocks, nf4_block}, codes, levels, restored);
+    EXPECT_LT(relative_error(download(restored), values), rounding_of(dtype) / 2);
+  }
 }
 
 TEST_P(Kernels, AnOperandOfAnotherDtypeIsRefusedByName) {

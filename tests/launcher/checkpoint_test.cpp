@@ -88,7 +88,8 @@ struct Trial {
     std::ifstream file(folder / "metrics.jsonl");
     for (std::string line; std::getline(file, line);) {
       lines.push_back(json::parse(line));
-      for (const char* key : {"time", "step_seconds", "peak_memory_bytes"}) lines.back().erase(key);
+      for (const char* key : {"time", "step_seconds", "save_wait_seconds", "peak_memory_bytes"})
+        lines.back().erase(key);
     }
     return lines;
   }
@@ -135,8 +136,8 @@ TEST(Parts, HoldTheStateAsItWasWhateverTheStagingBudget) {
     const Scratch scratch;
     const Tensor tensor = Tensor::upload(*device, values);
     device->synchronize();
-    PartWriter writer(scratch / "part", {{"x", {size}, 8, tensor.slice_columns(8, size - 8)},
-                                         {"x", {size}, 0, tensor.slice_columns(0, 8)}});
+    PartWriter writer(scratch / "part", {{"x", {size}, 8, tensor.slice_columns(8, size - 8), true},
+                                         {"x", {size}, 0, tensor.slice_columns(0, 8), true}});
     writer.release_state(budget);
     kernels::clear(*device, tensor);
     device->synchronize();
@@ -336,7 +337,8 @@ TEST(Fault, SeveralSuchStepsStopTheRunAndSpareTheCheckpoint) {
 
 TEST(Fault, OutOfMemorySaysHowMuchAndWhatHelps) {
   const Scratch scratch;
-  const Trial trial(random_model(scratch, {{"hidden_size", 16384}, {"intermediate_size", 1 << 24}}));
+  const Trial trial(random_model(scratch, {{"hidden_size", 16384}, {"intermediate_size", 1 << 24}}) +
+                    Words{"train.check_memory=false"});
   EXPECT_THAT(trial.attempt(2),
               FieldsAre(1, ContainsRegex("out of memory: [0-9]{7} MiB more .*optimizer.state.*ranks")));
 }

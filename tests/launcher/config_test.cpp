@@ -50,10 +50,12 @@ train:
   micro_batch: 3
   precision: fp8
   device: cuda
+  recompute: selective
   seed: 9223372036854775807
   eval_every: 9
   time_limit_minutes: 1.5
   profile: true
+  check_memory: false
 optimizer:
   name: AdamW
   lr: 3e-4
@@ -63,7 +65,10 @@ optimizer:
   clip_norm: +2
   state: bf16
 schedule: {name: wsd, warmup_steps: 1e2, decay_steps: 50, min_lr_ratio: 0.1}
-parallel: {timeout_seconds: 30}
+parallel: {zero_stage: 1, replicate: 2, timeout_seconds: 30}
+offload: {params: host, optimizer: disk, dir: nvme}
+lora: {rank: 4, alpha: 8.5, dropout: 0.1, rslora: yes, targets: '.*\.q_proj', layers: [0, 2], modules_to_save: [a, b],
+       rank_pattern: {'\.1\.': 2}, alpha_pattern: {c: 3}, quantize: nf4}
 checkpoint: {every: 11, keep: 5, staging_mib: 64}
 output:
   dir: runs/a
@@ -79,11 +84,15 @@ void expect_everything(const Config& config) {
       FieldsAre(ElementsAre("a.jsonl", "b/*.txt"), ElementsAre(3, 0.5), ElementsAre("held-out.jsonl"), 0, 512, false,
                 true, ElementsAre(FieldsAre("prompt", "question"), FieldsAre("text", "a: b")), "tool_use",
                 R"({"think": false, "word": "false", "day": "26 Jul", "more": [1, 2.0, "3", null, {"a": "\"\n"}]})"));
-  EXPECT_THAT(config.train,
-              FieldsAre(10'000, std::nullopt, 7, 3, Precision::fp8, DeviceChoice::cuda, INT64_MAX, 9, 1.5, true));
+  EXPECT_THAT(config.train, FieldsAre(10'000, std::nullopt, 7, 3, Precision::fp8, DeviceChoice::cuda,
+                                      Recompute::selective, INT64_MAX, 9, 1.5, true, false));
   EXPECT_THAT(config.optimizer, FieldsAre(3e-4, ElementsAre(0.8, 0.99), 1e-6, 0, 2, OptimizerState::bf16));
   EXPECT_THAT(config.schedule, FieldsAre(ScheduleName::wsd, 100, 50, 0.1));
-  EXPECT_THAT(config.parallel, FieldsAre(30));
+  EXPECT_THAT(config.parallel, FieldsAre(1, 2, 30));
+  EXPECT_THAT(config.offload, FieldsAre(Place::host, Place::disk, "nvme"));
+  const Config::Lora::New adapter{
+      4, 8.5, 0.1, true, {R"(.*\.q_proj)"}, {0, 2}, {"a", "b"}, R"({"\\.1\\.": 2})", R"({"c": 3})"};
+  EXPECT_TRUE(config.lora.fresh == adapter && config.lora.quantize == Quantization::nf4);
   EXPECT_THAT(config.checkpoint, FieldsAre(11, 5, 64));
   EXPECT_THAT(config.output, FieldsAre("runs/a", false, true));
 }
@@ -231,8 +240,7 @@ TEST(Config, MissingFeaturesAreRefusedByName) {
   EXPECT_EQ(to_yaml(parse("train: {recompute: none}\nparallel: {zero_stage: 3, replicate: 1, tensor: 1, expert: 1}\n"
                           "offload: {params: none, optimizer: none}\nlora: {path: null}")),
             to_yaml(parse("")));
-  for (const std::string setting :
-       {"train.recompute=full", "optimizer.name=sgd", "parallel.zero_stage=2", "offload.params=host", "lora.rank=8"}) {
+  for (const std::string setting : {"optimizer.name=sgd", "parallel.tensor=2", "generate.temperature=1"}) {
     EXPECT_THAT(refusal(required, {setting}),
                 AllOf(HasSubstr(": " + setting.substr(0, setting.find('=')) + " is"), HasSubstr("not supported")));
   }

@@ -15,25 +15,6 @@ using ::testing::StartsWith;
 // A norm's weight is near 1, where one bf16 ulp is as large as one update. It is rounded in each of llama's 4 steps.
 constexpr Tolerance bf16_state{bf16.loss, bf16.grad_norm, bf16.update, 4};
 
-void expect_reference_result(const std::string& family, const fs::path& output, Tolerance tolerance) {
-  expect_steps(read_steps(output), read_steps(reference / family), tolerance);
-
-  const WeightsByName before = read_weights(reference / family / "model");
-  WeightsByName expected = read_weights(reference / family / "update");
-  for (auto& [name, weight] : expected) {
-    std::ranges::transform(weight.values, before.at(name).values, weight.values.begin(), std::plus());
-  }
-  const WeightsByName exported = read_weights(output / "model");
-  // A tied head may be exported a second time, but never with stale values.
-  if (exported.contains("lm_head.weight")) expected.emplace("lm_head.weight", expected.at("model.embed_tokens.weight"));
-  expect_weights(exported, expected, before, tolerance);
-
-  for (const char* file : {"config.json", "generation_config.json"}) {
-    EXPECT_EQ(nlohmann::json::parse(contents_of(output / "model" / file)),
-              nlohmann::json::parse(contents_of(reference / family / "model" / file)));
-  }
-}
-
 struct Case {
   std::string name;
   std::string family;

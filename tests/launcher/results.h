@@ -13,7 +13,7 @@
 
 #include <shale/io/weights.h>
 
-#include "support/scratch.h"
+#include "launcher/program.h"
 
 // What a run leaves behind, and how close two runs must be.
 namespace shale::testing {
@@ -26,7 +26,8 @@ struct Weight {
 using WeightsByName = std::map<std::string, Weight>;
 
 inline WeightsByName read_weights(const std::filesystem::path& folder) {
-  const WeightReader reader(folder);
+  const bool adapter = std::filesystem::exists(folder / "adapter_model.safetensors");
+  const WeightReader reader = adapter ? WeightReader(folder, "adapter_model.safetensors") : WeightReader(folder);
   WeightsByName weights;
   for (const StoredTensor& tensor : reader.tensors()) {
     weights[tensor.name] = {tensor.dtype, tensor.shape, std::vector<float>(tensor.elements())};
@@ -105,6 +106,30 @@ inline void expect_weights(const WeightsByName& actual, const WeightsByName& exp
       variance += tolerance.bf16_roundings * std::pow(std::exp2(std::logb(value) - 7) / 2, 2);
     }
     EXPECT_LE(std::sqrt(std::max(error * error - variance, 0.0)) / update, tolerance.update);
+  }
+}
+
+inline WeightsByName sum_of(const WeightsByName& before, WeightsByName updates) {
+  for (auto& [name, weight] : updates) {
+    std::ranges::transform(weight.values, before.at(name).values, weight.values.begin(), std::plus());
+  }
+  return updates;
+}
+
+inline void expect_reference_result(const std::string& family, const std::filesystem::path& output,
+                                    Tolerance tolerance) {
+  expect_steps(read_steps(output), read_steps(reference / family), tolerance);
+
+  const WeightsByName before = read_weights(reference / family / "model");
+  WeightsByName expected = sum_of(before, read_weights(reference / family / "update"));
+  const WeightsByName exported = read_weights(output / "model");
+  // A tied head may be exported a second time, but never with stale values.
+  if (exported.contains("lm_head.weight")) expected.emplace("lm_head.weight", expected.at("model.embed_tokens.weight"));
+  expect_weights(exported, expected, before, tolerance);
+
+  for (const char* file : {"config.json", "generation_config.json"}) {
+    EXPECT_EQ(nlohmann::json::parse(contents_of(output / "model" / file)),
+              nlohmann::json::parse(contents_of(reference / family / "model" / file)));
   }
 }
 

@@ -19,6 +19,8 @@ struct Op {
   double tolerance = 1;
   // A loss gives itself a gradient, as if it were handed 1.
   bool is_loss = false;
+  Recompute recompute = Recompute::none;
+  Noise noise;
 };
 
 // Checks an op's value against a double-precision reference, and its gradients against finite differences of that.
@@ -30,9 +32,13 @@ class OpHarness : public OnDevice {
     for (const DType dtype : dtypes) {
       SCOPED_TRACE(fmt::format("{} in {}", name, name_of(dtype)));
       Module module;
+      module_ = &module;
       check(declare(module.root().new_unit()), module, dtype);
     }
   }
+
+  // While `declare` runs.
+  Module* module_ = nullptr;
 
  private:
   // Holds a unit whole, and lends it only when asked, as the sharded model does.
@@ -45,6 +51,7 @@ class OpHarness : public OnDevice {
     void release() override {
       for (Parameter& parameter : unit.parameters()) parameter.lend_value({});
     }
+    void expect_gradients() override {}
     void open_gradients() override {
       for (size_t i = 0; i < values.size(); ++i) unit.parameters()[i].lend_gradient({gradients[i], has_gradient});
     }
@@ -79,7 +86,7 @@ class OpHarness : public OnDevice {
     // The second pass must add to the parameters' gradients.
     Arguments gradients(1);
     for (int pass = 0; pass < 2; ++pass) {
-      Tape tape;
+      Tape tape(op.recompute, op.noise);
       const Variable x(upload(arguments[0], dtype, op.input), &tape);
       const Variable y = units.front().unit.run(x, op.forward);
       ASSERT_LE(relative_error(download(y.value()), wanted), tolerance) << "in the value";

@@ -1,6 +1,9 @@
+#include <shale/kernels/dropout.h>
+#include <shale/kernels/launch.h>
 #include <shale/nn/attention.h>
 #include <shale/nn/head_loss.h>
 #include <shale/nn/linear.h>
+#include <shale/nn/lora.h>
 #include <shale/nn/swiglu.h>
 
 #include "nn/op_harness.h"
@@ -50,8 +53,9 @@ Op gated_block(const Scope& scope, int64_t rows, bool fp8) {
   const Linear up(scope, 32, {{"gate", 48}, {"up", 48}}, {.fp8 = fp8});
   const Linear down(scope, 48, {{"down", 32}}, {.bias = true, .fp8 = fp8});
   const Linear side(scope, 32, {{"side", 32}}, {.fp8 = fp8});
+  const auto gated = [=](const Variable& x) { return swiglu(up(norm(x))); };
   return {{rows, 32},
-          [=](const Variable& x) { return side(x, down(swiglu(up(norm(x))), x)); },
+          [=](const Variable& x) { return side(x, down(recomputed(Recompute::selective, x, gated), x)); },
           [](const Arguments& a) {
             const Doubles hidden =
                 reference::swiglu(reference::linear(reference::rms_norm(a[0], a[1], 1e-5F), a[2], 32), 48);
@@ -63,7 +67,49 @@ Op gated_block(const Scope& scope, int64_t rows, bool fp8) {
 }
 
 TEST_P(Ops, ABlockWithResidualsAndFleetingValues) {
-  check("21 rows", [](const Scope& scope) { return gated_block(scope, 21, false); });
+  for (const Recompute recompute : {Recompute::none, Recompute::selective, Recompute::full}) {
+    check(fmt::format("recomputation {}", static_cast<int>(recompute)), [&](const Scope& scope) {
+      Op op = gated_block(scope, 21, false);
+      op.recompute = recompute;
+      return op;
+    });
+  }
+}
+
+TEST_P(Ops, LinearWithAnAdapterOnOneOfItsProjections) {
+  for (const auto& sizes : {std::pair<int64_t, float>{0, 0.25F}, {19, 0}, {19, 0.25F}}) {
+    const int64_t rows = sizes.first;
+    const float dropout = sizes.second;
+    std::vector<int32_t> tokens(rows);
+    std::iota(tokens.rbegin(), tokens.rend(), 100);
+    const Noise noise{5, Tensor::upload(device(), tokens)};
+    const Tensor mask = upload(Doubles(rows * 21, 1), DType::f32, {rows, 21});
+    kernels::launch<kernels::Dropout>(device(), DType::f32, {rows, 21}, mask, View{}, mask, noise.tokens, int64_t{21},
+                                      1 / (1 - dropout), static_cast<uint32_t>(dropout * 0x1p32),
+                                      key_for(5, "b.lora_A.weight"));
+    const Doubles factors = download(mask);
+
+    check(fmt::format("{} rows, dropout {}", rows, dropout), [&](const Scope& scope) {
+      const RmsNorm norm(scope["norm"], 21, 1e-5F);
+      const Linear linear(scope, 21, {{"a", 5}, {"b", 11}});
+      add_adapters(*module_, [&](const std::string& name) {
+        return name == "b" ? std::optional(LoraOptions{3, 1.5F, dropout}) : std::nullopt;
+      });
+      const auto wanted = [&](const Arguments& a) {
+        Doubles x = reference::rms_norm(a[0], a[1], 1e-5F);
+        Doubles y = reference::linear(x, a[2], 21);
+        std::ranges::transform(x, factors, x.begin(), std::multiplies());
+        const Doubles added = reference::linear(reference::linear(x, a[3], 21), a[4], 3);
+        for (size_t i = 0; i < added.size(); ++i) y[i / 11 * 16 + 5 + i % 11] += 1.5 * added[i];
+        return y;
+      };
+      return Op{.input = {rows, 21},
+                .forward = [=](const Variable& x) { return linear(norm(x)); },
+                .reference = wanted,
+                .recompute = Recompute::full,
+                .noise = noise};
+    });
+  }
 }
 
 TEST_P(Ops, ABlockInFp8) {
@@ -156,7 +202,7 @@ TEST_P(Ops, HeadLoss) {
       if (row % 4 != 1) targets[row] = static_cast<int32_t>(row == 0 ? classes - 1 : random_() % classes);
     }
     check(fmt::format("{} rows of {} tokens", sizes[0], classes), [&](const Scope& scope) {
-      const TokenTable head(scope, classes, 8, 1, classes * 3);
+      const TokenTable head = TokenTable(scope, classes, 8, 1, classes * 3).as_head(scope);
       const auto forward = [=, this](const Variable& x) {
         const Objective objective{upload({0}, DType::f32, {1}), 0.25F};
         add_head_loss(x, head, targets, objective, 1);
@@ -168,6 +214,27 @@ TEST_P(Ops, HeadLoss) {
       return Op{{sizes[0], 8}, forward, wanted, 1, true};
     });
   }
+}
+
+TEST_P(Ops, HeadLossWithAnAdapter) {
+  std::vector<int32_t> targets(200);
+  for (int32_t& target : targets) target = static_cast<int32_t>(random_() % 150) - 19;
+  check("two slices and two chunks", [&](const Scope& scope) {
+    const TokenTable head = TokenTable(scope["head"], 131, 8, 1, 1).as_head(scope["head"]);
+    add_adapters(*module_, [](const std::string& /*name*/) { return LoraOptions{2, 1}; });
+    const auto forward = [=, this](const Variable& x) {
+      const Objective objective{upload({0}, DType::f32, {1})};
+      add_head_loss(x, head, targets, objective, 1);
+      return Variable(objective.total, nullptr);
+    };
+    // Each slice's unit has its weight and its rows of `up`; `down` comes last.
+    const auto wanted = [&](const Arguments& a) {
+      const Doubles added = reference::linear(reference::linear(a[0], a[5], 8), joined_slices({{}, a[2], a[4]}), 2);
+      const Doubles logits = reference::plus(reference::linear(a[0], joined_slices({{}, a[1], a[3]}), 8), added);
+      return Doubles{reference::cross_entropy(logits, targets, 131)};
+    };
+    return Op{{200, 8}, forward, wanted, 1, true};
+  });
 }
 
 TEST_P(Ops, MisuseNamesTheParameter) {

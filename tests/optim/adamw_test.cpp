@@ -1,21 +1,12 @@
 #include <numeric>
 
 #include <shale/optim/adamw.h>
+#include <shale/runtime/meta.h>
 
 #include "kernels/devices.h"
 
 namespace shale::testing {
 namespace {
-
-class OneRank final : public Communicator {
- public:
-  OneRank() : Communicator(0, 1) {}
-
- private:
-  void queue_all_gather(View /*mine*/, View /*whole*/, Stream& /*stream*/) override { FAIL(); }
-  void queue_reduce_scatter(View /*whole*/, View /*mine*/, Stream& /*stream*/) override { FAIL(); }
-  void queue_all_reduce(View /*values*/, Stream& /*stream*/) override { FAIL(); }
-};
 
 class Optimizer : public OnDevice {
  protected:
@@ -23,11 +14,16 @@ class Optimizer : public OnDevice {
     return {upload(weights, dtype, {std::ssize(weights)}), upload(gradient, dtype, {std::ssize(weights)}),
             Shape(dimensions, 1)};
   }
-  void set(const Tensor& tensor, const Doubles& values) {
-    kernels::copy(device(), upload(values, tensor.dtype(), tensor.shape()), tensor);
+  void set(const Shelf& shelf, const Doubles& values) {
+    shelf.store(upload(values, shelf.dtype(), {shelf.size()}), device().compute_stream());
+  }
+  Doubles download(const Shelf& shelf) { return OnDevice::download(shelf.room_on(device(), Use::weights)); }
+  AdamW optimizer_of(const std::vector<ParameterShard>& shards, AdamWOptions options = {}) {
+    StoreRoom store(device(), device(), std::nullopt);
+    return {store, one_rank_, shards, options};
   }
 
-  OneRank one_rank_;
+  MetaCommunicator one_rank_{0, 1};
 };
 SHALE_ON_EVERY_DEVICE(Optimizer);
 
@@ -37,7 +33,7 @@ TEST_P(Optimizer, FollowsAdamWWithClippingAndUnscaling) {
   std::vector<Doubles> means{Doubles(33003), Doubles(13)};
   std::vector<Doubles> mean_squares = means;
   const std::vector<ParameterShard> shards{shard(weights[0], means[0], 2), shard(weights[1], means[1], 1)};
-  AdamW optimizer(device(), one_rank_, shards, options);
+  AdamW optimizer = optimizer_of(shards, options);
 
   for (int step = 1; step <= 3; ++step) {
     // Only the second step is clipped.
@@ -61,7 +57,7 @@ TEST_P(Optimizer, FollowsAdamWWithClippingAndUnscaling) {
 
 TEST_P(Optimizer, AStepThatIsNotFiniteLeavesNoTrace) {
   const ParameterShard only = shard({1, 1}, {3, INFINITY}, 1);
-  AdamW optimizer(device(), one_rank_, {only}, {});
+  AdamW optimizer = optimizer_of({only});
   EXPECT_FALSE(std::isfinite(optimizer.update(1, 0.25)));
   EXPECT_EQ(download(only.weight), (Doubles{1, 1}));
 
@@ -73,7 +69,7 @@ TEST_P(Optimizer, AStepThatIsNotFiniteLeavesNoTrace) {
 
 TEST_P(Optimizer, SmallUpdatesDoNotVanishInBf16) {
   const ParameterShard only = shard(Doubles(512, 1), Doubles(512, 1), 1, DType::bf16);
-  AdamW optimizer(device(), one_rank_, {only}, {});
+  AdamW optimizer = optimizer_of({only});
   for (int step = 0; step < 200; ++step) optimizer.update(step + 1, 5e-5);
   const Doubles weights = download(only.weight);
   EXPECT_NEAR(std::accumulate(weights.begin(), weights.end(), 0.0) / 512, 0.99, 1e-3);

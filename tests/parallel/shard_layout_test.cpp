@@ -19,7 +19,7 @@ TEST(ShardLayout, EveryElementHasOneOwnerAndLiesWhereItsParameterDoes) {
       const Linear linear(scope[std::to_string(layer)], up_to(40), {{"a", up_to(30)}, {"b", up_to(3)}}, {.bias = true});
     }
     const auto ranks = static_cast<int>(up_to(9));
-    const ShardLayout layout(scope.unit(), ranks);
+    const ShardLayout layout(module.parameters(), ranks);
 
     // Where each element of each source belongs in the bucket.
     std::map<const Source*, int64_t> starts;

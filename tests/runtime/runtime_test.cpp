@@ -7,11 +7,13 @@
 
 #include <shale/runtime/communicator.h>
 #include <shale/runtime/cpu/host_device.h>
+#include <shale/runtime/cpu/host_memory.h>
 #include <shale/runtime/cpu/host_stream.h>
 #include <shale/runtime/floats.h>
 #include <shale/runtime/tensor.h>
 
 #include "support/errors.h"
+#include "support/scratch.h"
 #include "support/world.h"
 
 namespace shale::testing {
@@ -58,7 +60,7 @@ TEST(Floats, Fp16OverflowsAndFp8Saturates) {
 }
 
 TEST(Arena, BlocksNeverOverlapAndARepeatedPatternStopsGrowing) {
-  Arena arena(reserve_meta_memory());
+  Arena arena(reserve_host_memory());
   int64_t first_peak = 0;
   for (int round = 0; round < 3; ++round) {
     std::mt19937 random(5);
@@ -88,8 +90,19 @@ TEST(Arena, RunningOutSaysHowMuchAndWhatHelps) {
               ::testing::AllOf(HasSubstr("1073741824 MiB more"), HasSubstr("train.micro_batch")));
 }
 
+TEST(HostMemory, TheTightestCgroupOnTheWayDownLimitsIt) {
+  const Scratch root;
+  root.write("proc/meminfo", "MemTotal: 9000 kB\nMemAvailable: 8000 kB\n");
+  EXPECT_EQ(available_host_bytes(root.path()), 8000 * kib);
+  root.write("proc/self/cgroup", "1:cpu:/other\n0::/job/step\n");
+  root.write("sys/fs/cgroup/job/memory.max", "5000000\n");
+  root.write("sys/fs/cgroup/job/memory.stat", "anon 1000000\nfile 3000000\nshmem 500\nanon_thp 7\n");
+  root.write("sys/fs/cgroup/job/step/memory.max", "max\n");
+  EXPECT_EQ(available_host_bytes(root.path()), 3999500);
+}
+
 HostDevice make_device() {
-  return {DeviceKind::cpu, std::make_unique<Arena>(reserve_host_memory()),
+  return {std::make_unique<Arena>(reserve_host_memory()),
           Device::Streams{make_immediate_stream(), make_worker_stream(), make_worker_stream()}};
 }
 
@@ -156,6 +169,19 @@ TEST(Communicator, GathersAndSumsInPlaceOrNotAtAnySize) {
     int64_t wrong = 0;
     for (int64_t i = 0; i < std::ssize(sums); ++i) wrong += sums[i] != value(all_ranks - 1, i) ? 1 : 0;
     EXPECT_EQ(wrong, 0) << "of parts of " << part;
+  }
+}
+
+TEST(Communicator, SumsAnyLengthOverAllRanksOrAGroup) {
+  HostDevice device = make_device();
+  const auto ranks = device.connect(world());
+  for (const int size : {1, ranks->size()}) {
+    const auto group = ranks->group(size, 1);
+    for (const int64_t count : {1, 6, 1001}) {
+      const Tensor values = Tensor::upload(device, std::vector(count, static_cast<float>(group->rank() + 1)));
+      group->all_reduce(values, device.compute_stream());
+      EXPECT_EQ(values.download(), std::vector(count, static_cast<float>(size * (size + 1)) / 2));
+    }
   }
 }
 

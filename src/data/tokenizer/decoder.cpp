@@ -8,8 +8,8 @@ namespace shale {
 namespace {
 
 using namespace tokenizer_file;
-using Step = Decoder::Step;
-using Tokens = Decoder::Tokens;
+using Step = Detokenizer::Step;
+using Tokens = Detokenizer::Tokens;
 
 void fuse(Tokens& tokens) {
   std::string text;
@@ -134,7 +134,7 @@ const std::map<std::string, Step (*)(const Json&)> known_decoders{
 
 }  // namespace
 
-Decoder::Decoder(const std::filesystem::path& file, const std::function<std::string(std::string_view)>& spell) {
+Detokenizer::Detokenizer(const std::filesystem::path& file, const std::function<std::string(std::string_view)>& spell) {
   const Json root = read_json(file);
   read_member(file, root, "decoder", [&](const Json& stage) {
     if (stage.is_null()) steps_.emplace_back(put_spaces_between);
@@ -153,7 +153,7 @@ Decoder::Decoder(const std::filesystem::path& file, const std::function<std::str
   });
 }
 
-std::string Decoder::operator()(std::span<const int32_t> ids) const {
+std::string Detokenizer::operator()(std::span<const int32_t> ids) const {
   Tokens tokens;
   for (const int32_t id : ids) {
     if (const auto found = tokens_.find(id); found != tokens_.end()) tokens.push_back(found->second);

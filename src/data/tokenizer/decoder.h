@@ -12,13 +12,13 @@
 namespace shale {
 
 // Turns tokens back into text. Threads may share one.
-class Decoder {
+class Detokenizer {
  public:
   using Tokens = std::vector<std::string>;
   using Step = std::function<void(Tokens&)>;
 
   // From a tokenizer.json. `spell` gives the spelling of an added token that is marked as normalized.
-  Decoder(const std::filesystem::path& file, const std::function<std::string(std::string_view)>& spell);
+  Detokenizer(const std::filesystem::path& file, const std::function<std::string(std::string_view)>& spell);
 
   std::string operator()(std::span<const int32_t> ids) const;
 

@@ -97,6 +97,17 @@ Regex::Regex(std::string_view pattern)
 
 Regex Regex::literal(std::string_view text) { return Regex(std::make_shared<const Code>(text, PCRE2_LITERAL)); }
 
+Regex Regex::whole(std::string_view pattern) {
+  return Regex(std::make_shared<const Code>(pattern, PCRE2_UCP | PCRE2_ANCHORED | PCRE2_ENDANCHORED));
+}
+
+bool Regex::matches(std::string_view text) const {
+  const Owned<pcre2_match_data> match(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  const int status = pcre2_match(code_->program.get(), units_of(text), text.size(), 0, 0, match.get(), nullptr);
+  if (status < PCRE2_ERROR_NOMATCH) throw InputError("a pattern fails on {}: {}", text, pcre2_message(status));
+  return status != PCRE2_ERROR_NOMATCH;
+}
+
 void Regex::find_all(std::string_view text, const std::function<void(size_t, size_t)>& found) const {
   // `found` may run another pattern, so nothing in these is trusted across a call of it.
   thread_local const Owned<pcre2_match_data> match(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);

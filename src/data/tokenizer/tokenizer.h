@@ -38,7 +38,7 @@ struct Tokenizer {
   std::vector<int32_t> suffix;
   std::optional<int32_t> end_of_text;
 
-  std::shared_future<Decoder> decoder;
+  std::shared_future<Detokenizer> decoder;
 };
 
 // Turns text into tokens, and remembers the words that it has seen. Each thread needs its own.

@@ -232,7 +232,7 @@ Tokenizer Tokenizer::load(const fs::path& folder) {
               [&](const Json& entries) { add_tokens(entries, vocabulary, normalizers, tokenizer); });
   tokenizer.end_of_text = read_end_of_text(folder, vocabulary);
   tokenizer.decoder = std::async(std::launch::deferred, [file, normalizers] {
-    return Decoder(file, [&](std::string_view token) { return normalize(normalizers, token); });
+    return Detokenizer(file, [&](std::string_view token) { return normalize(normalizers, token); });
   });
   return tokenizer;
 }

@@ -4,20 +4,20 @@
 namespace shale {
 namespace {
 
-void download(const Tensor& values, std::vector<std::byte>& bytes) {
-  bytes.resize(View(values).bytes());
-  values.device().download_aside(values.data(), bytes);
+void download(const Shelf& values, std::vector<std::byte>& bytes) {
+  bytes.resize(values.bytes());
+  values.read(bytes.data());
 }
 
 }  // namespace
 
 PartWriter::PartWriter(std::filesystem::path file, std::vector<StateShard> state) : state_(std::move(state)) {
+  std::erase_if(state_, [](const StateShard& shard) { return !shard.owned; });
   for (const StateShard& shard : state_) {
     for (int64_t first = 0; first < shard.values.size(); first += Manifest::block_elements) {
-      blocks_.push_back(
-          {shard.values.slice_columns(first, smaller(Manifest::block_elements, shard.values.size() - first))});
+      blocks_.push_back({shard.values.slice(first, smaller(Manifest::block_elements, shard.values.size() - first))});
     }
-    unread_bytes_ += View(shard.values).bytes();
+    unread_bytes_ += shard.values.bytes();
   }
   result_ = std::async(std::launch::async, [this, path = std::move(file)] {
     try {
@@ -43,7 +43,7 @@ bool PartWriter::finished() const { return result_.wait_for(std::chrono::seconds
 Manifest::Part PartWriter::write(const std::filesystem::path& path) {
   std::vector<StoredTensor> tensors;
   tensors.reserve(state_.size());
-  for (const auto& [name, shape, first, values] : state_) {
+  for (const auto& [name, shape, first, values, owned] : state_) {
     tensors.push_back({fmt::format("{}@{}", name, first), values.dtype(), {values.size()}});
   }
   const Header header = make_safetensors_header(tensors);
@@ -53,9 +53,9 @@ Manifest::Part PartWriter::write(const std::filesystem::path& path) {
   Manifest::Part part{path.filename(), 0, std::ssize(header.bytes), checksum_of(header.bytes)};
   std::vector<std::byte> bytes;
   for (size_t i = 0; i < state_.size(); ++i) {
-    const auto& [name, shape, first, values] = state_[i];
+    const auto& [name, shape, first, values, owned] = state_[i];
     Manifest::Piece piece{name, shape, values.dtype(), first, values.size(), header.offsets[i]};
-    for (int64_t done = 0; done < View(values).bytes(); done += std::ssize(bytes)) {
+    for (int64_t done = 0; done < values.bytes(); done += std::ssize(bytes)) {
       take_next_block(bytes);
       piece.checksums += checksum_of(bytes);
       file.write(piece.offset + done, bytes);

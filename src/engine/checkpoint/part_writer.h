@@ -24,7 +24,7 @@ class PartWriter {
 
  private:
   struct Block {
-    Tensor values;
+    Shelf values;
     std::vector<std::byte> staged;
   };
 

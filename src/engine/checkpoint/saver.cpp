@@ -10,9 +10,13 @@ Saver::Saver(const Config& config, Settings identity, DeviceKind device, const W
     : world_(world),
       folders_(config.output.dir),
       keep_(config.checkpoint.keep),
-      // A GPU's steps are short and its host's memory idle. On the CPU, a copy would compete with the model itself.
-      staging_bytes_(config.checkpoint.staging_mib.value_or(device == DeviceKind::cuda ? 4096 : 16) * mib),
+      staging_bytes_(staging_bytes(config, device)),
       manifest_{.identity = std::move(identity)} {}
+
+int64_t Saver::staging_bytes(const Config& config, DeviceKind device) {
+  // A GPU's steps are short and its host's memory idle. On the CPU, a copy would compete with the model itself.
+  return config.checkpoint.staging_mib.value_or(device == DeviceKind::cuda ? 4096 : 16) * mib;
+}
 
 void Saver::check_folder_is_shared() const {
   if (world_.local_size() == world_.size()) return;
@@ -76,8 +80,11 @@ void Saver::commit(const std::vector<std::string>& parts) {
   cleaning_ = std::async(std::launch::async, [this] { folders_.keep_newest(keep_); });
 }
 
-void Saver::release_state() {
-  if (writer_) writer_->release_state(staging_bytes_);
+double Saver::release_state() {
+  if (!writer_) return 0;
+  const auto started = std::chrono::steady_clock::now();
+  writer_->release_state(staging_bytes_);
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
 }
 
 }  // namespace shale

@@ -11,6 +11,9 @@ class Saver {
  public:
   Saver(const Config& config, Settings identity, DeviceKind device, const World& world);
 
+  // The most host memory that a rank takes for a save.
+  static int64_t staging_bytes(const Config& config, DeviceKind device);
+
   // Throws unless all ranks see the same folder.
   void check_folder_is_shared() const;
 
@@ -19,8 +22,8 @@ class Saver {
   // Waits for every rank's part, makes the checkpoint visible, and only then removes older ones.
   void complete();
 
-  // Call before the state changes.
-  void release_state();
+  // Call before the state changes. Returns the seconds that it took.
+  double release_state();
   // Whether a save is under way and this rank has done its part.
   bool part_written() const { return writer_ && writer_->finished(); }
 

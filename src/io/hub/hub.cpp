@@ -56,7 +56,7 @@ class CachedRepository {
   Snapshot complete(const Snapshot& listing, Weights weights) {
     const Snapshot needed = select(listing, weights, [&](const std::string& name) { fetch(listing.commit, name); });
     // An offline run follows the ref, so it moves last, and never away from weights to a snapshot without them.
-    if (read_ref() != needed.commit && (weights == Weights::needed || !find_cached(Weights::needed))) {
+    if (read_ref() != needed.commit && (weights != Weights::not_needed || !find_cached(Weights::needed))) {
       fs::create_directories(ref().parent_path());
       write_file(ref(), needed.commit);
     }
@@ -88,8 +88,7 @@ class CachedRepository {
   // The files of `listing` that are needed. Each is passed to `obtain`, the index before it is followed.
   Snapshot select(const Snapshot& listing, Weights weights,
                   const std::function<void(const std::string&)>& obtain) const {
-    Snapshot needed{listing.commit, companion_files(listing.files, id_.repository)};
-    if (weights == Weights::needed) needed.files.emplace_back(weights_entry(listing.files, id_.repository));
+    Snapshot needed{listing.commit, needed_files(listing.files, weights, id_.repository)};
     std::ranges::for_each(needed.files, obtain);
     if (needed.files.back() == weights_index_file) {
       for (const std::string& shard : read_weight_index(folder_of(listing.commit) / weights_index_file).files) {

@@ -6,16 +6,14 @@
 #include <shale/kernels/cpu/driver.h>
 #include <shale/kernels/cpu/gemm.h>
 #include <shale/kernels/cpu/tasks.h>
-#include <shale/runtime/cpu/host_stream.h>
 
 namespace shale::kernels::cpu {
 namespace {
 
 template <class Task>
 void define(Device& device) {
-  device.define<Task>([](const Task& task, Stream& stream, std::byte* /*workspace*/) {
-    HostStream::of(stream).enqueue([task] { run(task); });
-  });
+  device.define<Task>(
+      [](const Task& task, Stream& stream, std::byte* /*workspace*/) { stream.enqueue([task] { run(task); }); });
 }
 
 template <class... Kernels>
@@ -60,7 +58,7 @@ void define_attention(Device& device) {
   device.define<Task>(
       [](const Task& task, Stream& stream, std::byte* workspace) {
         const int workers = attention_workers(forward_of(task));
-        HostStream::of(stream).enqueue([=] { run_attention(task, workers, workspace); });
+        stream.enqueue([=] { run_attention(task, workers, workspace); });
       },
       [](const Task& task) {
         return attention_workers(forward_of(task)) * blocked_workspace_bytes(forward_of(task), attention_tile);

@@ -9,9 +9,6 @@
 namespace shale::kernels::cuda {
 namespace {
 
-// What NVIDIA recommends for Hopper.
-constexpr int64_t workspace_bytes = 32 * mib;
-
 void check(cublasStatus_t status, const char* call) {
   if (status != CUBLAS_STATUS_SUCCESS) throw Error("{} failed: {}", call, cublasLtGetStatusString(status));
 }
@@ -52,7 +49,7 @@ class Plan {
     const GemmOperands operands = GemmOperands::of(gemm);
     const float alpha = 1;
     check(cublasLtMatmul(handle, &operation_, &alpha, operands.a, &a_, operands.b, &b_, &operands.beta, operands.c, &c_,
-                         operands.d, &d_, &kernel_, workspace, workspace_bytes, stream),
+                         operands.d, &d_, &kernel_, workspace, gemm_workspace_bytes, stream),
           "cublasLtMatmul");
   }
 
@@ -76,7 +73,7 @@ class Plan {
       check(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)),
             "cublasLtMatmulPreferenceSetAttribute");
     };
-    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{workspace_bytes});
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{gemm_workspace_bytes});
     // A sum that is split along k must not be finished in a two-byte output type.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, layout.a.alignment);
@@ -130,7 +127,7 @@ void define_gemm(GpuDevice& device) {
       [plans = std::make_shared<Plans>()](const Gemm& gemm, Stream& stream, std::byte* workspace) {
         plans->queue(gemm, shale::cuda::native(stream), workspace);
       },
-      [](const Gemm& /*gemm*/) { return workspace_bytes; });
+      [](const Gemm& /*gemm*/) { return gemm_workspace_bytes; });
 }
 
 }  // namespace shale::kernels::cuda

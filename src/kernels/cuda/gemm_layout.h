@@ -6,6 +6,9 @@
 
 namespace shale::kernels::cuda {
 
+// What NVIDIA recommends for Hopper.
+constexpr int64_t gemm_workspace_bytes = 32 * mib;
+
 // A matrix as cuBLASLt sees it.
 struct ColumnMajor {
   DType dtype;

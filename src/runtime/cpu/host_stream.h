@@ -4,15 +4,10 @@
 
 namespace shale {
 
-// A stream whose work is host functions.
+// A stream whose work is all host functions.
 class HostStream : public Stream {
  public:
-  virtual void enqueue(std::function<void()> work) = 0;
-
   std::function<double()> timed(const std::function<void()>& queue_work) final;
-
-  // For the streams of a HostDevice.
-  static HostStream& of(Stream& stream) { return static_cast<HostStream&>(stream); }
 };
 
 // Does its work at once, on the calling thread. Its events are null, which stands for a point already reached.

@@ -43,8 +43,13 @@ CoreShare fit_threads_to_cores(const World& world) {
   const auto cores = static_cast<int>(mine.size());
   const auto sharers =
       static_cast<int>(std::ranges::count_if(world.all_gather(fmt::format("{}", fmt::join(mine, " "))), overlaps));
-  if (std::getenv("OMP_NUM_THREADS") == nullptr) omp_set_num_threads(std::max(1, cores / sharers));
+  fit_threads_to_share(sharers);
   return {cores, sharers, static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)), omp_get_max_threads()};
+}
+
+void fit_threads_to_share(int ranks) {
+  if (std::getenv("OMP_NUM_THREADS") != nullptr) return;
+  omp_set_num_threads(std::max(1, static_cast<int>(usable_cores().size()) / ranks));
 }
 
 bool processor_has_bf16() {

@@ -17,6 +17,9 @@ struct CoreShare {
 // OMP_NUM_THREADS is set.
 CoreShare fit_threads_to_cores(const World& world);
 
+// Sets it as that would, if `ranks` shared this rank's cores.
+void fit_threads_to_share(int ranks);
+
 // Whether oneDNN multiplies bf16 with instructions made for it. It follows DNNL_MAX_CPU_ISA.
 bool processor_has_bf16();
 

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <exception>
+#include <mutex>
 
 #include <nvtx3/nvToolsExt.h>
 
@@ -12,10 +14,28 @@ namespace {
 
 cudaEvent_t native_event(const Event& event) { return static_cast<cudaEvent_t>(event.get()); }
 
+// The first exception of the host's work on any stream. The GPU cannot be told of it, and goes on with garbage until
+// the host next waits for a result.
+class HostFailure {
+ public:
+  void note(std::exception_ptr failure) {
+    const std::lock_guard lock(mutex_);
+    if (!failure_) failure_ = std::move(failure);
+  }
+  void rethrow() {
+    const std::lock_guard lock(mutex_);
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::exception_ptr failure_;
+};
+
 class GpuStream final : public Stream {
  public:
   // Lower numbers come first, and are clamped to what the GPU has.
-  explicit GpuStream(int priority) {
+  GpuStream(int priority, std::shared_ptr<HostFailure> failure) : failure_(std::move(failure)) {
     check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, priority), "cudaStreamCreate");
   }
   ~GpuStream() override {
@@ -35,7 +55,23 @@ class GpuStream final : public Stream {
     if (status != cudaErrorNotReady) check(status, "work on the GPU");
     return status == cudaSuccess;
   }
-  void synchronize() override { check(cudaStreamSynchronize(stream_), "work on the GPU"); }
+  void synchronize() override {
+    check(cudaStreamSynchronize(stream_), "work on the GPU");
+    failure_->rethrow();
+  }
+
+  void enqueue(std::function<void()> work) override {
+    using Call = std::pair<std::function<void()>, HostFailure*>;
+    const auto run = [](void* data) {
+      const std::unique_ptr<Call> call(static_cast<Call*>(data));
+      try {
+        call->first();
+      } catch (...) {
+        call->second->note(std::current_exception());
+      }
+    };
+    check(cudaLaunchHostFunc(stream_, run, new Call(std::move(work), failure_.get())), "cudaLaunchHostFunc");
+  }
 
   std::function<double()> timed(const std::function<void()>& queue_work) override {
     const Event start = record_with(cudaEventDefault);
@@ -57,13 +93,16 @@ class GpuStream final : public Stream {
     return event;
   }
 
+  std::shared_ptr<HostFailure> failure_;
   int gpu_ = current_gpu();
   cudaStream_t stream_ = nullptr;
 };
 
 // Collectives come first: other ranks wait for them, and a GEMM would otherwise keep every multiprocessor.
 Device::Streams make_streams() {
-  return {std::make_unique<GpuStream>(0), std::make_unique<GpuStream>(-1), std::make_unique<GpuStream>(-1)};
+  const auto failure = std::make_shared<HostFailure>();
+  const auto stream = [&](int priority) { return std::make_unique<GpuStream>(priority, failure); };
+  return {stream(0), stream(-1), stream(-1)};
 }
 
 std::string version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
@@ -109,7 +148,9 @@ std::string GpuDevice::libraries() const {
 }
 
 std::unique_ptr<Communicator> GpuDevice::connect(const World& world) {
-  std::vector<std::string> gpus = world.all_gather({properties_.uuid.bytes, sizeof(properties_.uuid.bytes)});
+  const std::string own(properties_.uuid.bytes, sizeof(properties_.uuid.bytes));
+  std::vector<std::string> gpus = world.all_gather(own);
+  sharers_ = std::ranges::count(gpus, own);
   std::ranges::sort(gpus);
   shared_ = std::ranges::adjacent_find(gpus) != gpus.end();
   return connect_over_nccl(world, shared_);
@@ -139,10 +180,26 @@ void GpuDevice::download(const std::byte* from, std::span<std::byte> to) {
   compute_stream().synchronize();
 }
 
-void GpuDevice::download_aside(const std::byte* from, std::span<std::byte> to) const {
+void GpuDevice::copy_aside(const std::byte* from, std::byte* to, int64_t bytes) const {
   check(cudaSetDevice(gpu_), "cudaSetDevice");
-  check(cudaMemcpyAsync(to.data(), from, to.size(), cudaMemcpyDeviceToHost, cudaStreamPerThread), "cudaMemcpyAsync");
-  check(cudaStreamSynchronize(cudaStreamPerThread), "a download");
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, cudaStreamPerThread), "cudaMemcpyAsync");
+  check(cudaStreamSynchronize(cudaStreamPerThread), "a copy to or from the GPU");
+}
+
+void GpuDevice::transfer(const std::byte* from, std::byte* to, int64_t bytes, Stream& stream) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, native(stream)), "cudaMemcpyAsync");
+}
+
+std::shared_ptr<void> GpuDevice::pin(std::span<std::byte> pages) {
+  check(cudaHostRegister(pages.data(), pages.size(), cudaHostRegisterDefault), "pinning host memory");
+  return {pages.data(), cudaHostUnregister};
+}
+
+int64_t GpuDevice::free_bytes() const {
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+  return static_cast<int64_t>(free) / sharers_;
 }
 
 // Ranges of units overlap, so they cannot be NVTX's pushed and popped kind.

@@ -30,7 +30,10 @@ class GpuDevice final : public Device {
   std::unique_ptr<Communicator> connect(const World& world) override;
   void upload(std::span<const std::byte> from, std::byte* to) override;
   void download(const std::byte* from, std::span<std::byte> to) override;
-  void download_aside(const std::byte* from, std::span<std::byte> to) const override;
+  void copy_aside(const std::byte* from, std::byte* to, int64_t bytes) const override;
+  void transfer(const std::byte* from, std::byte* to, int64_t bytes, Stream& stream) override;
+  std::shared_ptr<void> pin(std::span<std::byte> pages) override;
+  int64_t free_bytes() const override;
   std::shared_ptr<void> annotate(const std::string& name) override;
 
   // 90 for compute capability 9.0.
@@ -42,7 +45,9 @@ class GpuDevice final : public Device {
   int gpu_ = current_gpu();
   cudaDeviceProp properties_{};
   std::string kernel_libraries_;
+  // Whether any ranks share a GPU, and how many use this one.
   bool shared_ = false;
+  int64_t sharers_ = 1;
 
   // Uploads go through a ring of pinned segments, so that the host waits only if it gets a whole ring ahead.
   std::byte* pinned_ = nullptr;

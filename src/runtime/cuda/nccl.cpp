@@ -16,6 +16,25 @@ void check_nccl(ncclResult_t status, const char* call) {
               ncclGetLastError(nullptr));
 }
 
+// Spares a single rank the seconds and the memory that NCCL takes to start.
+class Alone final : public Communicator {
+ public:
+  Alone() : Communicator(0, 1) {}
+
+ private:
+  std::unique_ptr<Communicator> split(int /*color*/, int /*rank*/, int /*size*/) override {
+    return std::make_unique<Alone>();
+  }
+  void queue_all_gather(View mine, View whole, Stream& stream) override { copy(mine, whole, stream); }
+  void queue_reduce_scatter(View whole, View mine, Stream& stream) override { copy(whole, mine, stream); }
+  void queue_all_reduce(View /*values*/, Stream& /*stream*/) override {}
+
+  static void copy(View from, View to, Stream& stream) {
+    check(cudaMemcpyAsync(to.data, from.data, from.bytes(), cudaMemcpyDeviceToDevice, native(stream)),
+          "cudaMemcpyAsync");
+  }
+};
+
 // One NCCL communicator runs its calls in the order they were made, even on different streams.
 class NcclCommunicator final : public Communicator {
  public:
@@ -28,9 +47,16 @@ class NcclCommunicator final : public Communicator {
     std::memcpy(id.internal, shared_id.data(), sizeof(id.internal));
     check_nccl(ncclCommInitRank(&comm_, size(), id, rank()), "ncclCommInitRank");
   }
+  NcclCommunicator(ncclComm_t parent, int color, int rank, int size) : Communicator(rank, size) {
+    check_nccl(ncclCommSplit(parent, color, rank, &comm_, nullptr), "ncclCommSplit");
+  }
   ~NcclCommunicator() override { ncclCommDestroy(comm_); }
 
  private:
+  std::unique_ptr<Communicator> split(int color, int rank, int size) override {
+    if (size == 1) return std::make_unique<Alone>();
+    return std::make_unique<NcclCommunicator>(comm_, color, rank, size);
+  }
   void queue_all_gather(View mine, View whole, Stream& stream) override {
     check_nccl(ncclAllGather(mine.data, whole.data, mine.bytes(), ncclUint8, comm_, native(stream)), "ncclAllGather");
   }
@@ -44,22 +70,6 @@ class NcclCommunicator final : public Communicator {
   }
 
   ncclComm_t comm_ = nullptr;
-};
-
-// Spares a single rank the seconds and the memory that NCCL takes to start.
-class Alone final : public Communicator {
- public:
-  Alone() : Communicator(0, 1) {}
-
- private:
-  void queue_all_gather(View mine, View whole, Stream& stream) override { copy(mine, whole, stream); }
-  void queue_reduce_scatter(View whole, View mine, Stream& stream) override { copy(whole, mine, stream); }
-  void queue_all_reduce(View /*values*/, Stream& /*stream*/) override {}
-
-  static void copy(View from, View to, Stream& stream) {
-    check(cudaMemcpyAsync(to.data, from.data, from.bytes(), cudaMemcpyDeviceToDevice, native(stream)),
-          "cudaMemcpyAsync");
-  }
 };
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <vector>
 
-#include <shale/runtime/cpu/host_stream.h>
 #include <shale/runtime/mpi/communicator.h>
 #include <shale/runtime/mpi/handle.h>
 
@@ -12,8 +11,8 @@ namespace {
 // everything on one rank first, in buffers of twice the whole; and a fixed order of additions makes runs repeatable.
 class MpiCommunicator final : public Communicator {
  public:
-  explicit MpiCommunicator(const World& world) : Communicator(world.rank(), world.size()) {
-    check_mpi(MPI_Comm_dup(world.handle().comm, &comm_), "MPI_Comm_dup");
+  MpiCommunicator(MPI_Comm parent, int color, int rank, int size) : Communicator(rank, size) {
+    check_mpi(MPI_Comm_split(parent, color, rank, &comm_), "MPI_Comm_split");
   }
   ~MpiCommunicator() override { MPI_Comm_free(&comm_); }
 
@@ -24,6 +23,10 @@ class MpiCommunicator final : public Communicator {
   static constexpr int64_t message_bytes = 512 * kib;
   // Messages that are under way to or from one rank at a time.
   static constexpr int64_t window_bytes = 128 * message_bytes;
+
+  std::unique_ptr<Communicator> split(int color, int rank, int size) override {
+    return std::make_unique<MpiCommunicator>(comm_, color, rank, size);
+  }
 
   void queue_all_gather(View mine, View whole, Stream& stream) override {
     in_order(stream, [=, this] {
@@ -55,21 +58,27 @@ class MpiCommunicator final : public Communicator {
   }
 
   void queue_all_reduce(View values, Stream& stream) override {
+    const View flat = View::dense(values.data, values.dtype, 1, values.size());
+    const View even = flat.slice_columns(0, flat.size() / size() * size());
+    if (even.size() > 0) {
+      queue_reduce_scatter(even, part_of(even, rank()), stream);
+      queue_all_gather(part_of(even, rank()), even, stream);
+    }
+    const View rest = flat.slice_columns(even.size(), flat.size() - even.size());
+    if (rest.size() == 0) return;
     in_order(stream, [=, this] {
-      for (int64_t at = 0; at < values.bytes(); at += window_bytes) {
-        const auto count = static_cast<int>(std::min(window_bytes, values.bytes() - at) / sizeof(float));
-        MPI_Request request = MPI_REQUEST_NULL;
-        check_mpi(MPI_Iallreduce(MPI_IN_PLACE, values.data + at, count, MPI_FLOAT, MPI_SUM, comm_, &request),
-                  "MPI_Iallreduce");
-        wait_politely({&request, 1});
-      }
+      MPI_Request request = MPI_REQUEST_NULL;
+      check_mpi(
+          MPI_Iallreduce(MPI_IN_PLACE, rest.data, static_cast<int>(rest.size()), MPI_FLOAT, MPI_SUM, comm_, &request),
+          "MPI_Iallreduce");
+      wait_politely({&request, 1});
     });
   }
 
   // Streams run side by side, but MPI matches messages by the order in which they are posted.
   void in_order(Stream& stream, std::function<void()> collective) {
     stream.wait(previous_);
-    HostStream::of(stream).enqueue(std::move(collective));
+    stream.enqueue(std::move(collective));
     previous_ = stream.record();
   }
 
@@ -108,6 +117,8 @@ class MpiCommunicator final : public Communicator {
 
 }  // namespace
 
-std::unique_ptr<Communicator> connect_over_mpi(const World& world) { return std::make_unique<MpiCommunicator>(world); }
+std::unique_ptr<Communicator> connect_over_mpi(const World& world) {
+  return std::make_unique<MpiCommunicator>(world.handle().comm, 0, world.rank(), world.size());
+}
 
 }  // namespace shale

@@ -69,7 +69,7 @@ std::vector<std::string> device_names() { return {"emulated"}; }
 
 std::unique_ptr<Device> open_test_device(const std::string& /*name*/) {
   auto device = std::make_unique<HostDevice>(
-      DeviceKind::cpu, std::make_unique<GuardedAllocator>(),
+      std::make_unique<GuardedAllocator>(),
       Device::Streams{make_immediate_stream(), make_immediate_stream(), make_immediate_stream()});
   define_each(*device, AllKernels{});
   device->define<Gemm>([](const Gemm& gemm, Stream& /*stream*/, std::byte* /*workspace*/) {

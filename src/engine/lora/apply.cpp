@@ -1,0 +1,140 @@
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include <fmt/format.h>
+
+#include <shale/engine/lora/apply.h>
+#include <shale/nn/lora.h>
+#include <shale/runtime/error.h>
+
+namespace shale {
+namespace {
+
+using Names = std::set<std::string>;
+
+std::string last_part(const std::string& name) { return name.substr(name.rfind('.') + 1); }
+
+bool ends_in(const std::string& module, const std::string& ending) { return ("." + module).ends_with("." + ending); }
+
+bool selects(const LoraSettings::Selector& selector, const std::string& module) {
+  if (selector.pattern) return selector.pattern->matches(module);
+  return std::ranges::any_of(selector.endings, std::bind_front(ends_in, module));
+}
+
+// PEFT compares these names with the endings of a module's and its parents' letter by letter: "norm" is every norm.
+bool is_within(const std::string& module, const std::string& saved) {
+  return (module + ".").find(saved + ".") != std::string::npos;
+}
+
+bool is_saved(const LoraSettings& settings, const std::string& module) {
+  return std::ranges::any_of(settings.modules_to_save, std::bind_front(is_within, module));
+}
+
+bool is_in_layer(const std::string& module, int64_t layer) {
+  return module.find(fmt::format(".layers.{}.", layer)) != std::string::npos;
+}
+
+bool is_target(const LoraSettings& settings, const std::string& module) {
+  if (selects(settings.excluded, module) || is_saved(settings, module)) return false;
+  // A whole name overrides the choice of layers.
+  if (std::ranges::count(settings.targets.endings, module) > 0) return true;
+  return (settings.all_linear ? module != "lm_head" : selects(settings.targets, module)) &&
+         (settings.layers.empty() || std::ranges::any_of(settings.layers, std::bind_front(is_in_layer, module)));
+}
+
+double value_for(const std::string& module, const std::vector<LoraSettings::Override>& overrides, double otherwise) {
+  const auto found = std::ranges::find_if(overrides, [&](const auto& entry) { return entry.pattern.matches(module); });
+  return found == overrides.end() ? otherwise : found->value;
+}
+
+void check_names(const LoraSettings& settings, const Names& modules, const Names& linear) {
+  Names kinds;
+  for (const std::string& module : linear) kinds.insert(last_part(module));
+  const auto require = [&](const Names& among, const auto& matches, const std::string& what) {
+    if (std::ranges::any_of(among, matches)) return;
+    throw InputError("{}: {} matches no {} of this model, whose linear layers are {}", settings.where, what,
+                     &among == &linear ? "linear layer" : "module", fmt::join(kinds, ", "));
+  };
+  for (const std::string& ending : settings.targets.endings) {
+    require(
+        linear, [&](const auto& module) { return ends_in(module, ending); }, fmt::format("the target {:?}", ending));
+  }
+  for (const int64_t layer : settings.layers) {
+    require(linear, [&](const auto& module) { return is_in_layer(module, layer); }, fmt::format("layer {}", layer));
+  }
+  for (const std::string& saved : settings.modules_to_save) {
+    require(
+        modules, [&](const auto& module) { return is_within(module, saved); },
+        fmt::format("{:?} in modules_to_save", saved));
+  }
+  for (const auto* overrides : {&settings.ranks, &settings.alphas}) {
+    for (const LoraSettings::Override& entry : *overrides) {
+      require(
+          linear, [&](const auto& module) { return entry.pattern.matches(module); },
+          fmt::format("the pattern {:?}", entry.key));
+    }
+  }
+  require(linear, std::bind_front(is_target, settings), "the choice of targets");
+  for (const std::string& module : modules) {
+    if (settings.all_linear || linear.contains(module) || !is_target(settings, module)) continue;
+    throw InputError("{}: the targets include {}, which is not a linear layer. To train it, put it in modules_to_save",
+                     settings.where, module);
+  }
+}
+
+bool is_saved(const LoraSettings& settings, const Parameter& parameter) {
+  const std::string first = module_of(parameter.name());
+  for (const Source& source : parameter.sources()) {
+    const std::string other = module_of(source.names.front());
+    if (is_saved(settings, other) == is_saved(settings, first)) continue;
+    throw InputError("{}: {} and {} are one weight in Shale, so modules_to_save must have both or neither",
+                     settings.where, first, other);
+  }
+  return is_saved(settings, first);
+}
+
+}  // namespace
+
+bool lora_changes(const LoraSettings& settings, const std::string& module) {
+  return is_saved(settings, module) || (!settings.all_linear && is_target(settings, module));
+}
+
+void apply_lora(const LoraSettings& settings, Quantization base, Module& model) {
+  Names modules;
+  Names linear;
+  for (const Source* tensor : model.tensors()) modules.insert(module_of(tensor->names.front()));
+  for (const Projection& projection : model.projections()) linear.insert(projection.name);
+  check_names(settings, modules, linear);
+
+  for (Parameter* parameter : model.parameters()) {
+    parameter->keep(is_saved(settings, *parameter) ? Keeping::trained : Keeping::frozen);
+  }
+  for (const Projection& projection : model.projections()) {
+    if (base == Quantization::nf4 && !projection.in_head && !projection.weight->trained())
+      projection.weight->keep(Keeping::nf4);
+  }
+  add_adapters(model, [&](const std::string& module) -> std::optional<LoraOptions> {
+    if (!is_target(settings, module)) return std::nullopt;
+    const double rank = value_for(module, settings.ranks, static_cast<double>(settings.rank));
+    const double scale =
+        value_for(module, settings.alphas, settings.alpha) / (settings.rslora ? std::sqrt(rank) : rank);
+    return LoraOptions{static_cast<int64_t>(rank), static_cast<float>(scale), static_cast<float>(settings.dropout)};
+  });
+}
+
+bool is_lora_tensor(std::string_view name) {
+  return name.ends_with(".lora_A.weight") || name.ends_with(".lora_B.weight");
+}
+
+std::string module_of(const std::string& tensor) { return tensor.substr(0, tensor.rfind('.')); }
+
+std::vector<std::string> adapted_layers(const Module& model) {
+  Names kinds;
+  for (const Projection& projection : model.projections()) {
+    if (projection.adapter) kinds.insert(last_part(projection.name));
+  }
+  return {kinds.begin(), kinds.end()};
+}
+
+}  // namespace shale

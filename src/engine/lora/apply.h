@@ -1,0 +1,21 @@
+#pragma once
+
+#include <shale/engine/lora/settings.h>
+#include <shale/nn/module.h>
+
+// What an adapter's settings do to a model, by PEFT's rules.
+namespace shale {
+
+// Whether the module gets an adapter, or is trained whole.
+bool lora_changes(const LoraSettings& settings, const std::string& module);
+
+// Freezes the model but for modules_to_save, and adds the adapters. Throws if a name in the settings matches nothing.
+void apply_lora(const LoraSettings& settings, Quantization base, Module& model);
+
+bool is_lora_tensor(std::string_view name);
+// "a.b" for "a.b.weight".
+std::string module_of(const std::string& tensor);
+// The last parts of the names of the layers that have adapters.
+std::vector<std::string> adapted_layers(const Module& model);
+
+}  // namespace shale

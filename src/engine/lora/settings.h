@@ -1,0 +1,53 @@
+#pragma once
+
+#include <shale/data/tokenizer/regex.h>
+#include <shale/engine/config.h>
+
+namespace shale {
+
+constexpr int64_t most_lora_rank = 65536;
+
+// PEFT's adapter_config.json. Whatever would change the math and is not implemented is an InputError that names the
+// key.
+struct LoraSettings {
+  static LoraSettings read(const std::filesystem::path& file);
+  static LoraSettings of(const Config::Lora::New& adapter, const std::string& base_model);
+
+  // The endings of modules' names, or one regular expression for whole names.
+  struct Selector {
+    std::vector<std::string> endings;
+    std::optional<Regex> pattern;
+  };
+  // A value for the modules whose names end in a match.
+  struct Override {
+    std::string key;
+    Regex pattern;
+    double value;
+  };
+
+  // For messages.
+  std::string where;
+  // Empty if it does not say.
+  std::string base_model;
+  int64_t rank = 0;
+  double alpha = 0;
+  double dropout = 0;
+  bool rslora = false;
+  // In place of `targets`: every linear layer but the head.
+  bool all_linear = false;
+  Selector targets;
+  Selector excluded;
+  // When empty, all.
+  std::vector<int64_t> layers;
+  std::vector<std::string> modules_to_save;
+  std::vector<Override> ranks;
+  std::vector<Override> alphas;
+  std::string json;
+
+  // The file's contents, with `linear_layers` in place of "all-linear", which not every reader knows.
+  std::string json_for(const std::vector<std::string>& linear_layers) const;
+  // The same without the base model's name, which says where it lay.
+  std::string identity() const;
+};
+
+}  // namespace shale

@@ -1,0 +1,94 @@
+#include <shale/engine/checkpoint/saver.h>
+#include <shale/engine/evaluation.h>
+#include <shale/engine/options.h>
+#include <shale/engine/plan/planner.h>
+#include <shale/kernels/devices.h>
+#include <shale/runtime/meta.h>
+
+namespace shale {
+namespace {
+
+// A GPU holds CUDA's context and the code of cuBLASLt and cuDNN, and NCCL's buffers for each communicator.
+int64_t reserve_for(DeviceKind device, const Mesh& mesh) {
+  if (device == DeviceKind::cpu) return 150 * mib;
+  const int communicators = mesh.all().size() == 1 ? 0 : mesh.shards().size() > 1 && mesh.replicas().size() > 1 ? 3 : 1;
+  return gib + communicators * (512 * mib);
+}
+
+Batch full_pass(int64_t tokens, int64_t row_length, int64_t vocab) {
+  // Offsets have 32 bits, and here the ids alone would take gigabytes.
+  constexpr int64_t most_tokens = 1 << 24;
+  if (tokens > most_tokens)
+    throw InputError("a pass of {} tokens is too long to plan; lower train.micro_batch", tokens);
+  Batch batch;
+  for (int64_t at = 0; at < tokens; ++at) {
+    const bool ends_row = (at + 1) % row_length == 0 || at + 1 == tokens;
+    batch.ids.push_back(static_cast<int32_t>(at * vocab / tokens));
+    batch.targets.push_back(ends_row ? no_target : 0);
+    if (ends_row) batch.offsets.push_back(static_cast<int32_t>(at + 1));
+  }
+  batch.places = batch.ids;
+  return batch;
+}
+
+}  // namespace
+
+Plan plan_for(const Config& config, const ModelSource& source, const Situation& situation) {
+  const std::unique_ptr<Device> device = open_meta(situation.device);
+  const std::unique_ptr<Device> host = open_meta(DeviceKind::cpu);
+  MetaCommunicator ranks(0, situation.ranks);
+  const Mesh mesh(ranks, replicas_of(config.parallel, situation.ranks));
+  StoreRoom store(*device, *host, std::nullopt);
+  const std::unique_ptr<Decoder> model = source.declare(config);
+  ShardedModel weights(*model, store, mesh, shard_options(config, source, situation.compute, true));
+  Learner learner(*model, weights, adamw_options(config.optimizer), config.train.recompute);
+
+  const int64_t room = config.train.micro_batch * config.data.seq_len;
+  const int64_t rank_tokens = ceil_div(config.train.global_batch, situation.ranks) * situation.longest_row;
+  Plan plan{.parameters = model->parameter_count(), .trained_parameters = model->trained_count()};
+  plan.pass_tokens = smaller(room, rank_tokens);
+  plan.passes = ceil_div(rank_tokens, plan.pass_tokens);
+
+  const auto evaluate = [&] {
+    if (situation.longest_eval_row == 0) return;
+    const int64_t tokens = smaller(room, evaluation_passes * config.train.micro_batch * situation.longest_eval_row);
+    model->add_loss(full_pass(tokens, situation.longest_eval_row, source.config.vocab),
+                    {Tensor(*device, DType::f32, {1})}, nullptr);
+    weights.end_pass();
+  };
+  const Batch pass = full_pass(plan.pass_tokens, situation.longest_row, source.config.vocab);
+  // Returns the bytes sent.
+  const auto step = [&](int64_t passes) {
+    const int64_t before = mesh.bytes_sent();
+    learner.step({std::vector(passes, pass)}, 0);
+    return mesh.bytes_sent() - before;
+  };
+  // Passes between the first and the last are all alike. The first step does not prefetch yet.
+  const int64_t passes = smaller(plan.passes, 3);
+  evaluate();
+  step(passes);
+  const double flops_before = device->flops();
+  plan.sent = step(passes);
+  plan.flops = (device->flops() - flops_before) * static_cast<double>(rank_tokens) /
+               static_cast<double>(passes * plan.pass_tokens);
+  evaluate();
+  plan.peak = device->peak_bytes();
+  plan.held_at_peak = device->held_at_peak();
+  if (plan.passes > passes) plan.sent += (plan.passes - passes) * (plan.sent - step(passes - 1));
+
+  plan.reserve = reserve_for(situation.device, mesh);
+  plan.host = host->peak_bytes();
+  plan.disk = store.disk_bytes();
+  plan.checkpoint = 3 * plan.trained_parameters * size_of(weights.sharding().options.stored);
+  plan.checkpoint_staging =
+      smaller(Saver::staging_bytes(config, situation.device), ceil_div(plan.checkpoint, situation.ranks));
+  plan.needed = plan.peak + plan.reserve + (situation.device == DeviceKind::cpu ? plan.host : 0);
+  return plan;
+}
+
+std::string in_units(int64_t bytes) {
+  const auto exact = static_cast<double>(bytes);
+  return bytes >= gib ? fmt::format("{:.2f} GiB", exact / gib) : fmt::format("{:.1f} MiB", exact / mib);
+}
+
+}  // namespace shale

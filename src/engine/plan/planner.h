@@ -1,0 +1,50 @@
+#pragma once
+
+#include <shale/engine/model_source.h>
+#include <shale/runtime/device.h>
+
+namespace shale {
+
+// What a job would run on, and its longest rows.
+struct Situation {
+  DeviceKind device;
+  int ranks;
+  DType compute;
+  int64_t longest_row;
+  // 0 if nothing is evaluated.
+  int64_t longest_eval_row = 0;
+};
+
+// Of the largest rank, if every row is as long as the longest. Sizes are in bytes.
+struct Plan {
+  // Of the whole model.
+  int64_t parameters;
+  int64_t trained_parameters;
+  int64_t checkpoint;
+
+  int64_t peak;
+  BytesByUse held_at_peak;
+  // For what the device's allocator does not see.
+  int64_t reserve;
+  // What is offloaded.
+  int64_t host;
+  int64_t disk;
+  int64_t checkpoint_staging;
+
+  // Of one step.
+  int64_t passes;
+  int64_t pass_tokens;
+  double flops;
+  int64_t sent;
+
+  // What the device must have. On the CPU, the host's memory is the device's.
+  int64_t needed;
+};
+
+// Runs real steps on the meta device. Nothing here computes a size of its own, so nothing can fall out of step.
+Plan plan_for(const Config& config, const ModelSource& source, const Situation& situation);
+
+// Such as "1.25 GiB".
+std::string in_units(int64_t bytes);
+
+}  // namespace shale

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <shale/engine/config.h>
+#include <shale/runtime/world.h>
+
+namespace shale {
+
+struct PlanOptions {
+  int ranks = 1;
+  // Of each rank's device, in bytes.
+  std::optional<int64_t> memory;
+  bool json = false;
+};
+
+// Collective: the command that prints a plan. It needs config.json, and no weights, data or GPU.
+void show_plan(const Config& config, const PlanOptions& options, const World& world);
+
+}  // namespace shale

@@ -1,0 +1,98 @@
+#include <array>
+
+#include <shale/engine/plan/search.h>
+
+namespace shale {
+namespace {
+
+// Only good for ranking choices: the rates are those of a typical node, and traffic is taken to be mostly hidden.
+double nominal_seconds(const Plan& plan, DeviceKind device) {
+  const bool gpu = device == DeviceKind::cuda;
+  // A pass of this many tokens runs at half the rate of a long one.
+  const double half_rate_tokens = gpu ? 512 : 32;
+  const double computing =
+      plan.flops / (gpu ? 300e12 : 2e12) * (1 + half_rate_tokens / static_cast<double>(plan.pass_tokens));
+  const double sending = static_cast<double>(plan.sent) / (gpu ? 25e9 : 5e9);
+  return std::max(computing, sending) + 0.25 * std::min(computing, sending);
+}
+
+Config thriftiest(Config config, Config::Offload offload) {
+  config.parallel.zero_stage = 3;
+  config.train.recompute = Recompute::full;
+  config.train.micro_batch = 1;
+  config.offload = std::move(offload);
+  return config;
+}
+
+std::optional<Choice> fastest_with_its_offload(Config config, const ModelSource& source, const Situation& situation,
+                                               int64_t memory) {
+  const int64_t rows = ceil_div(config.train.global_batch, situation.ranks);
+  std::optional<Choice> best;
+  // Stage 0 sends more than stage 1. Of equals, the first wins.
+  for (const int64_t stage : {2, 1, 3}) {
+    for (const Recompute recompute : {Recompute::none, Recompute::selective, Recompute::full}) {
+      config.parallel.zero_stage = stage;
+      config.train.recompute = recompute;
+      for (int64_t micro_batch = 1; micro_batch < 2 * rows; micro_batch *= 2) {
+        config.train.micro_batch = smaller(micro_batch, rows);
+        const Plan plan = plan_for(config, source, situation);
+        if (plan.needed > memory) break;
+        if (!best || nominal_seconds(plan, situation.device) < nominal_seconds(best->plan, situation.device))
+          best = {config, plan};
+        // Longer passes gain next to nothing.
+        if (plan.pass_tokens >= 32768) break;
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+std::vector<std::pair<std::string, std::string>> Choice::settings() const {
+  constexpr std::array recomputes{"none", "selective", "full"};
+  constexpr std::array places{"none", "host", "disk"};
+  return {{"parallel.zero_stage", std::to_string(config.parallel.zero_stage)},
+          {"train.micro_batch", std::to_string(config.train.micro_batch)},
+          {"train.recompute", recomputes.at(static_cast<size_t>(config.train.recompute))},
+          {"offload.params", places.at(static_cast<size_t>(config.offload.params))},
+          {"offload.optimizer", places.at(static_cast<size_t>(config.offload.optimizer))}};
+}
+
+std::string Choice::overrides() const {
+  std::string text;
+  for (const auto& [key, value] : settings()) text += fmt::format("{}{}={}", text.empty() ? "" : " ", key, value);
+  return text;
+}
+
+std::optional<Choice> fastest_fit(const Config& config, const ModelSource& source, const Situation& situation,
+                                  int64_t memory) {
+  const Place far = situation.device == DeviceKind::cuda ? Place::host : Place::disk;
+  // The optimizer's state travels once a step, and the weights twice a pass.
+  for (const auto& [params, optimizer] : {std::pair(Place::device, Place::device), {Place::device, far}, {far, far}}) {
+    const Config least = thriftiest(config, {params, optimizer, config.offload.dir});
+    if (plan_for(least, source, situation).needed <= memory)
+      return fastest_with_its_offload(least, source, situation, memory);
+  }
+  return std::nullopt;
+}
+
+std::optional<int> fewest_ranks(const Config& config, const ModelSource& source, Situation situation, int64_t memory) {
+  Config least = thriftiest(config, {});
+  least.parallel.replicate = 1;
+  const auto fits = [&](int ranks) {
+    situation.ranks = ranks;
+    return plan_for(least, source, situation).needed <= memory;
+  };
+  int enough = 1;
+  for (; !fits(enough); enough *= 2) {
+    if (enough == most_planned_ranks) return std::nullopt;
+  }
+  for (int too_few = enough / 2; enough - too_few > 1;) {
+    const int middle = (too_few + enough) / 2;
+    (fits(middle) ? enough : too_few) = middle;
+  }
+  return enough;
+}
+
+}  // namespace shale

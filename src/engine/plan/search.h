@@ -1,0 +1,26 @@
+#pragma once
+
+#include <shale/engine/plan/planner.h>
+
+// Looks for settings that fit in a device's memory. It varies only those that leave the result as it is.
+namespace shale {
+
+struct Choice {
+  Config config;
+  Plan plan;
+
+  // As overrides, by key.
+  std::vector<std::pair<std::string, std::string>> settings() const;
+  std::string overrides() const;
+};
+
+// The choice that should be fastest. It offloads only if nothing else fits, and then as little as will do.
+std::optional<Choice> fastest_fit(const Config& config, const ModelSource& source, const Situation& situation,
+                                  int64_t memory);
+
+// The fewest ranks on which some choice fits without offload.
+std::optional<int> fewest_ranks(const Config& config, const ModelSource& source, Situation situation, int64_t memory);
+
+constexpr int most_planned_ranks = 1 << 16;
+
+}  // namespace shale

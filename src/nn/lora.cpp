@@ -1,0 +1,85 @@
+#include <cmath>
+
+#include <shale/kernels/dropout.h>
+#include <shale/kernels/launch.h>
+#include <shale/nn/lora.h>
+#include <shale/nn/products.h>
+
+namespace shale {
+namespace {
+
+using kernels::as_is;
+using kernels::transpose;
+
+struct Mask {
+  Noise noise;
+  float chance = 0;
+
+  Tensor operator()(const Tensor& x, float factor = 1, View addend = {}) const {
+    if (chance == 0 && factor == 1 && !addend) return x;
+    Tensor y = tensor_like(x);
+    kernels::launch<kernels::Dropout>(x.device(), x.dtype(), {x.rows(), x.columns()}, x, addend, y, noise.tokens,
+                                      x.columns(), factor / (1 - chance), static_cast<uint32_t>(chance * 0x1p32),
+                                      noise.key);
+    return y;
+  }
+};
+
+Mask mask_for(const Adapter& adapter, const Variable& x) {
+  if (x.tape() == nullptr || adapter.options.dropout == 0) return {};
+  const Noise& noise = x.tape()->noise();
+  if (noise.tokens.size() != x.value().rows()) throw Error("{}: dropout needs a row a token", adapter.down->name());
+  return {{key_for(noise.key, adapter.down->name()), noise.tokens}, adapter.options.dropout};
+}
+
+Tensor product(const Tensor& a, kernels::Factor b) {
+  Tensor result(a.device(), a.dtype(), {a.rows(), b.columns()});
+  kernels::multiply(a.device(), {as_is(a), b, result});
+  return result;
+}
+
+}  // namespace
+
+Variable Adapter::narrow(const Variable& x) const {
+  const Mask mask = mask_for(*this, x);
+  const Tensor y = Mask{}(product(mask(x.value()), transpose(down->value())), options.scale);
+  return Variable::result(y, x.tape(), [*this, mask, dx = x.gradient(), with_x = x.recall()](const Tensor& dy) {
+    const Tensor scaled = Mask{}(dy, options.scale);
+    if (mask.chance == 0) {
+      add_product(*dx, as_is(scaled), as_is(down->value()), dy);
+    } else {
+      dx->replace(mask(product(scaled, as_is(down->value())), 1, dx->so_far()));
+    }
+    with_x([=, weight = down](const Tensor& input) { add_product(*weight, transpose(scaled), as_is(mask(input))); });
+  });
+}
+
+void add_adapters(Module& model, const std::function<std::optional<LoraOptions>(const std::string&)>& choose) {
+  std::deque<Projection>& projections = model.projections();
+  for (auto projection = projections.begin(); projection != projections.end(); ++projection) {
+    const std::optional<LoraOptions> options = choose(projection->name);
+    if (!options) continue;
+    const int64_t rank = options->rank;
+    const int64_t inputs = projection->weight->shape().back();
+    const Scope beside = model.root()[projection->name].in(*projection->unit);
+
+    Source up = Source::whole(beside.name_of("lora_B.weight"), {projection->outputs, rank}, {});
+    if (projection->in_head) {
+      const Source& slice = projection->weight->sources().front();
+      up.shape.front() = slice.shape.front();
+      up.first = slice.first / inputs * rank;
+    }
+    if (up.first > 0) {
+      projection->adapter = std::prev(projection)->adapter;
+    } else {
+      // All slices of a head share this, and need its result before the first of them is there.
+      const Scope own = projection->in_head ? beside.new_unit() : beside;
+      // The spread of PEFT's uniform values.
+      const Init init{.std = 1 / std::sqrt(3.0F * static_cast<float>(inputs))};
+      projection->adapter = {*options, &own.unit(), &own.parameter("lora_A.weight", {rank, inputs}, init)};
+    }
+    projection->adapter->up = &beside.parameter({projection->outputs, rank}, {up});
+  }
+}
+
+}  // namespace shale

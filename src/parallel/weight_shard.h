@@ -1,0 +1,57 @@
+#pragma once
+
+#include <shale/parallel/shard_layout.h>
+#include <shale/parallel/sharding.h>
+
+namespace shale {
+
+// One rank's shard of a bucket: those parameters of a unit that are kept alike. ShardedModel decides when it travels.
+class WeightShard {
+ public:
+  // Sets a flat tensor to elements `first` onward of the source's tensor, in the order of the compute stream.
+  using Filler = std::function<void(const Source& source, int64_t first, const Tensor& values)>;
+
+  WeightShard(std::vector<Parameter*> parameters, const Sharding& sharding);
+
+  const ShardLayout& layout() const { return layout_; }
+  bool trained() const { return keeping_ == Keeping::trained; }
+  // Flat, with the layout's padding.
+  const Shelf& shelf() const { return shelf_; }
+
+  void fill(const Filler& filler);
+  // Call after writing to the shelf.
+  void mark_changed() { whole_is_current_ = shelf_is_whole_; }
+
+  // Starts to gather the whole bucket on the gather stream, unless that has been done.
+  void prefetch();
+  // Makes the compute stream wait for the gather, and lends the parameters their values.
+  void fetch();
+  void release();
+
+ private:
+  std::optional<Shelf> shelf_in_files() const;
+  void gather(Stream& stream);
+  void await_gather();
+  bool quantized() const { return keeping_ == Keeping::nf4; }
+  DType travelling_dtype() const { return quantized() ? DType::u8 : sharding_.options.compute; }
+
+  const Sharding& sharding_;
+  ShardLayout layout_;
+  Keeping keeping_;
+  Shelf shelf_;
+  bool in_model_files_ = false;
+  Tensor nf4_levels_;
+
+  // Every rank's shard, as it travels.
+  Tensor whole_;
+  bool keeps_whole_;
+  bool shelf_is_whole_ = false;
+  bool whole_is_current_ = false;
+  // While a gather is under way: this rank's shard on the device.
+  Tensor room_;
+  Event gather_done_;
+  // What the parameters are views of.
+  Tensor values_;
+};
+
+}  // namespace shale

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <map>
+#include <random>
+
+#include <shale/engine/loading.h>
+#include <shale/engine/lora/apply.h>
+#include <shale/kernels/cpu/tasks.h>
+#include <shale/kernels/devices.h>
+#include <shale/runtime/cpu/host_device.h>
+#include <shale/runtime/cpu/host_memory.h>
+#include <shale/runtime/cpu/processor.h>
+
+#include "support/deferred_stream.h"
+#include "support/poisoned_memory.h"
+#include "support/scratch.h"
+#include "support/world.h"
+
+// A small model that trains in this process, on the ranks of the test.
+namespace shale::testing {
+
+inline const DecoderConfig tiny{.vocab = 517,
+                                .hidden = 32,
+                                .mlp = 40,
+                                .layers = 3,
+                                .heads = 2,
+                                .kv_heads = 1,
+                                .head_dim = 16,
+                                .norm_eps = 1e-5F,
+                                .init_std = 0.2F,
+                                .tied = true,
+                                .qkv_bias = true,
+                                .qk_norm = true,
+                                .windows = {0, 5, 0},
+                                .rope = {std::vector<float>(8, 0.1F)}};
+
+// Three passes, of which the second is empty on the last rank.
+inline StepBatches draw_batches(int step, int rank = world().rank()) {
+  std::mt19937 random(100 * step + rank);
+  StepBatches batches{.targets = 100};
+  int32_t place = 1000 * rank;
+  for (int pass = 0; pass < 3; ++pass) {
+    Batch& batch = batches.passes.emplace_back();
+    if (pass == 1 && rank == world().size() - 1) continue;
+    for (int row = 0; row < 2; ++row) {
+      for (auto length = 2 + random() % 20; length > 0; --length) {
+        batch.ids.push_back(static_cast<int32_t>(random() % tiny.vocab));
+        batch.targets.push_back(length == 1 ? no_target : static_cast<int32_t>(random() % tiny.vocab));
+        batch.places.push_back(place++);
+      }
+      batch.offsets.push_back(static_cast<int32_t>(batch.ids.size()));
+    }
+  }
+  return batches;
+}
+
+struct Recipe {
+  ShardOptions shards;
+  int64_t replicas = 1;
+  Recompute recompute = Recompute::none;
+  Config::Lora lora;
+  // This rank alone, whatever the others do.
+  bool alone = false;
+};
+
+struct Trainee {
+  Trainee(Device& device, const Recipe& recipe, const DecoderConfig& config = tiny)
+      : ranks(device.connect(world())->group(recipe.alone ? 1 : world().size(), 1)),
+        mesh(*ranks, recipe.replicas),
+        store(device, *host, folder.path()),
+        model(config),
+        sharded(adapted(model, recipe.lora), store, mesh, recipe.shards),
+        learner(model, sharded, {.eps = 1e-3}, recipe.recompute) {
+    fit_threads_to_cores(world());
+    for (WeightShard& shard : sharded.weights()) load_weights(shard, {}, 1);
+  }
+
+  // This rank's trained weights, by tensor and first element.
+  std::map<std::pair<std::string, int64_t>, std::vector<float>> weights() const {
+    sharded.device().synchronize();
+    std::map<std::pair<std::string, int64_t>, std::vector<float>> all;
+    for (const ParameterShard& shard : sharded.shards()) all[{shard.name, shard.first}] = shard.weight.floats();
+    return all;
+  }
+
+  static Module& adapted(Module& model, const Config::Lora& lora) {
+    if (lora.fresh.rank) apply_lora(LoraSettings::of(lora.fresh, ""), lora.quantize, model);
+    return model;
+  }
+
+  Scratch folder;
+  std::unique_ptr<Device> host = open_cpu();
+  std::unique_ptr<Communicator> ranks;
+  Mesh mesh;
+  StoreRoom store;
+  Decoder model;
+  ShardedModel sharded;
+  Learner learner;
+};
+
+// Bit i of `lazy` makes stream i as late as can be.
+inline std::unique_ptr<Device> open_deferred(unsigned lazy) {
+  auto compute = std::make_unique<DeferredStream>((lazy & 1U) != 0);
+  auto memory = std::make_unique<PoisoningAllocator>(std::make_unique<Arena>(reserve_host_memory()), *compute);
+  auto device = std::make_unique<HostDevice>(
+      std::move(memory), Device::Streams{std::move(compute), std::make_unique<DeferredStream>((lazy & 2U) != 0),
+                                         std::make_unique<DeferredStream>((lazy & 4U) != 0)});
+  kernels::cpu::define_tasks(*device);
+  return device;
+}
+
+}  // namespace shale::testing

@@ -1,0 +1,174 @@
+// Layouts, offload and the planner, through the program.
+#include <random>
+
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+
+#include "launcher/results.h"
+
+namespace shale::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+
+struct Layout {
+  int ranks;
+  Words settings;
+};
+
+Layout draw_layout(std::mt19937& random) {
+  const auto pick = [&](const char* key, const Words& values) {
+    return fmt::format("{}={}", key, values[random() % values.size()]);
+  };
+  const int ranks = 1 + static_cast<int>(random() % 4);
+  return {ranks,
+          {pick("parallel.zero_stage", {"0", "1", "2", "3", "3"}),
+           pick("parallel.replicate", {"1", ranks % 2 == 0 ? "2" : "1"}),
+           pick("train.recompute", {"none", "selective", "full"}), pick("offload.params", {"none", "host", "disk"}),
+           pick("offload.optimizer", {"none", "host", "disk"}), pick("train.micro_batch", {"1", "2"})}};
+}
+
+json plan(const Words& arguments) {
+  const Outcome outcome = run_shale({}, Words{"plan", "--json"} + arguments);
+  if (outcome.status != 0) throw Error("exit status {}:\n{}", outcome.status, outcome.output);
+  return json::parse(outcome.output);
+}
+
+TEST(Fit, AnyLayoutResumesAnyOtherAndMatchesTransformers) {
+  std::mt19937 random(6);
+  for (const char* family : {"llama", "qwen3", "llama", "qwen3"}) {
+    const Scratch scratch;
+    // Each job takes one step and stops.
+    for (int step = 1; step <= 4; ++step) {
+      const auto [ranks, settings] = draw_layout(random);
+      SCOPED_TRACE(fmt::format("{} ranks, {}", ranks, fmt::join(settings, " ")));
+      const Outcome outcome = run_shale(
+          mpirun(ranks), train_command(family, scratch / "run", settings + Words{"train.time_limit_minutes=1e-9"}));
+      ASSERT_EQ(outcome.status, step < 4 ? 75 : 0) << outcome;
+    }
+    expect_reference_result(family, scratch / "run", fp32);
+  }
+}
+
+TEST(Fit, ThePlanHasThePeakOfTheRunInAnyLayout) {
+  const Scratch scratch;
+  std::string rows;
+  for (int row = 0; row < 72; ++row) {
+    std::vector<int> ids(96);
+    for (int at = 0; at < 96; ++at) ids[at] = (row + 6 * at) % 603;
+    rows += json{{"input_ids", ids}}.dump() + "\n";
+  }
+  const Words fixed{"data.train=" + scratch.write("rows.jsonl", rows).string(), "train.global_batch=24",
+                    "train.device=" + device_under_test(), "output.export=false", "checkpoint.every=0"};
+  const std::vector<Words> others{{},
+                                  {"train.precision=bf16"},
+                                  {"train.precision=bf16", "optimizer.state=bf16"},
+                                  {"lora.rank=4", "lora.dropout=0.1"},
+                                  {"lora.rank=4", "lora.quantize=nf4", "data.eval_fraction=0.2"}};
+  std::mt19937 random(7);
+  for (size_t trial = 0; trial < 10; ++trial) {
+    const auto [ranks, layout] = draw_layout(random);
+    const Words settings = fixed + layout + others[trial % others.size()];
+    SCOPED_TRACE(fmt::format("{} ranks, {}", ranks, fmt::join(settings, " ")));
+    const fs::path output = scratch / std::to_string(trial);
+    train("qwen3", ranks, output, settings);
+    double measured = 0;
+    std::ifstream metrics(output / "metrics.jsonl");
+    for (std::string line; std::getline(metrics, line);)
+      measured = json::parse(line).value("peak_memory_bytes", measured);
+
+    const json planned = plan(Words{"--ranks", std::to_string(ranks), reference / "qwen3/run.yaml"} + settings);
+    EXPECT_NEAR(planned["peak_memory_bytes"].get<double>(), measured, 0.01 * measured);
+    int64_t sum = 0;
+    for (const json& bytes : planned["breakdown"]) sum += bytes.get<int64_t>();
+    EXPECT_EQ(sum, planned["peak_memory_bytes"]);
+  }
+}
+
+// Qwen2.5-72B's.
+Words large_model(const Scratch& scratch) {
+  const json shape{{"model_type", "qwen2"},      {"vocab_size", 152064},     {"hidden_size", 8192},
+                   {"intermediate_size", 29568}, {"num_hidden_layers", 80},  {"num_attention_heads", 64},
+                   {"num_key_value_heads", 8},   {"torch_dtype", "bfloat16"}};
+  scratch.write("large/config.json", shape.dump());
+  return {scratch.write("large.yaml", fmt::format("model: {{path: {}}}", (scratch / "large").string())),
+          "train.device=cuda"};
+}
+
+TEST(Fit, APlanForGpusNeedsOnlyAShape) {
+  const Scratch scratch;
+  constexpr int64_t parameters = 72'706'203'648;
+  const json planned = plan(large_model(scratch) + Words{"train.global_batch=4096", "--ranks", "512"});
+  EXPECT_EQ(planned["parameters"], parameters);
+  EXPECT_EQ(planned["checkpoint_bytes"], 12 * parameters);
+  EXPECT_NEAR(planned["breakdown"]["optimizer"].get<double>(), 8.0 * parameters / 512, 1e7);
+  EXPECT_EQ(planned["passes"], 2);
+  // Six for each parameter and token, less the embedding, plus attention.
+  EXPECT_NEAR(planned["step_flops"].get<double>() / (6.0 * parameters * 8 * 2048), 1, 0.02);
+  // Two gathers of bf16 and a reduction of fp32, in each pass.
+  EXPECT_NEAR(planned["step_bytes_sent"].get<double>() / (2 * 8.0 * parameters), 1, 0.02);
+
+  // Frozen weights stay in the model's files.
+  const json lora = plan(large_model(scratch) + Words{"lora.rank=8", "offload.params=disk"});
+  EXPECT_NEAR(lora["disk_bytes"].get<double>(), 4 * lora["trained_parameters"].get<double>(), 1e6);
+}
+
+TEST(Fit, ThePlannerFindsSettingsThatFitOrTheFewestRanks) {
+  const Scratch scratch;
+  const Words model = large_model(scratch) + Words{"train.global_batch=32"};
+  const auto fits = [&](int ranks, const Words& settings) {
+    return plan(model + settings + Words{"--ranks", std::to_string(ranks)})["needed_bytes"] <= 80 * gib;
+  };
+  for (const int ranks : {8, 32}) {
+    const json advice = plan(model + Words{"--ranks", std::to_string(ranks), "--memory", "80GiB"});
+    Words settings;
+    for (const auto& [key, value] : advice["fastest"]["settings"].items())
+      settings.push_back(key + "=" + value.get<std::string>());
+    EXPECT_TRUE(fits(ranks, settings));
+    EXPECT_EQ(advice["fastest"]["settings"]["offload.optimizer"], ranks == 8 ? "host" : "none");
+    if (ranks == 32) continue;
+    const Words thriftiest{"train.micro_batch=1", "train.recompute=full"};
+    EXPECT_TRUE(fits(advice["fewest_ranks"], thriftiest));
+    EXPECT_FALSE(fits(advice["fewest_ranks"].get<int>() - 1, thriftiest));
+  }
+  EXPECT_THAT(run_shale({}, Words{"plan"} + model + Words{"--memory", "1GB"}).output, HasSubstr("no number of ranks"));
+}
+
+TEST(Fit, AJobThatCannotFitIsRefusedBeforeItAllocates) {
+  const Scratch scratch;
+  json shape = json::parse(contents_of(reference / "llama/model/config.json"));
+  shape.update({{"hidden_size", 1 << 20}, {"intermediate_size", 1 << 20}});
+  scratch.write("huge/config.json", shape.dump());
+  const Words huge{"model.path=" + (scratch / "huge").string(), "model.init=random"};
+  EXPECT_THAT(refusal_of(train_command("llama", scratch / "run", huge)),
+              AllOf(HasSubstr("a rank needs"), HasSubstr("No layout")));
+  EXPECT_THAT(refusal_of(train_command("llama", scratch / "run", {"parallel.replicate=3"})),
+              HasSubstr("These do: 1, 2"));
+}
+
+TEST(Fit, OffloadLeavesNoFileEvenWhenKilledAndAFullDiskIsACleanError) {
+  const Scratch scratch;
+  scratch.write("disk/.shale-offload-abc123", "");
+  scratch.write("disk/theirs", "kept");
+  const Words offload{"offload.params=disk", "offload.optimizer=disk", "offload.dir=" + (scratch / "disk").string()};
+  Running job({}, train_command("llama", scratch / "run", offload + Words{"train.epochs=100000"}));
+  ASSERT_TRUE(job.runs_until_it_says("step "));
+  kill(job.pid(), SIGKILL);
+  job.wait();
+  EXPECT_THAT(files_in(scratch / "disk"), ::testing::ElementsAre(::testing::Pair("theirs", "kept")));
+
+  json shape = json::parse(contents_of(reference / "llama/model/config.json"));
+  shape["intermediate_size"] = 100000;
+  scratch.write("wide/config.json", shape.dump());
+  const Words wide{"model.path=" + (scratch / "wide").string(), "model.init=random"};
+  const Outcome outcome =
+      run_shale({"prlimit", "--fsize=100000000"}, train_command("llama", scratch / "other", offload + wide));
+  EXPECT_THAT(outcome,
+              ::testing::FieldsAre(1, AllOf(HasSubstr("cannot reserve"), HasSubstr((scratch / "disk").string()))));
+}
+
+}  // namespace
+}  // namespace shale::testing
