@@ -224,6 +224,16 @@ size_t RowFields::read_conversation(Layout layout, Json& messages) const {
   return prompt_turns + 1;
 }
 
+Json RowFields::read_prompt() const {
+  Json messages = Json::array();
+  if (find("messages") != nullptr || find("prompt") == nullptr) {
+    read_conversation(Layout::messages, messages);
+  } else {
+    add_turns("prompt", "user", messages);
+  }
+  return messages;
+}
+
 Json RowFields::template_variables() const {
   const Json* given = find("chat_template_kwargs");
   Json variables = given != nullptr ? unpacked(*given, "chat_template_kwargs") : Json();

@@ -40,6 +40,8 @@ class RowFields {
 
   // The row's turns, as chat templates take them. Returns how many of them are only a prompt.
   size_t read_conversation(Layout layout, Json& messages) const;
+  // The turns that a model is to answer.
+  Json read_prompt() const;
   // An object with the row's tools and chat_template_kwargs.
   Json template_variables() const;
 

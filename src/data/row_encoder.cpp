@@ -58,6 +58,42 @@ EncodedChunk RowEncoder::encode(const Chunk& chunk) {
   return std::move(result_);
 }
 
+std::vector<Row> RowEncoder::encode_prompts(const Chunk& chunk) {
+  if (chunk.place.kind == Chunk::Kind::document) {
+    throw InputError(R"({}: give prompts as JSON rows, such as {{"messages": [...]}} or {{"prompt": "..."}})",
+                     chunk.file);
+  }
+  std::vector<Row> prompts;
+  for_each_piece(chunk, [&](std::string_view line, int64_t number) {
+    const Json object = parse_json(line, chunk.file, number);
+    prompts.push_back(on_line(chunk, number, [&] { return encode_prompt(object, columns()); }));
+  });
+  return prompts;
+}
+
+Row RowEncoder::encode_prompt(const Json& object, const Columns& names) {
+  const RowFields fields(object, names);
+  const Json* text = fields.find("prompt") != nullptr ? fields.find("prompt") : fields.find("text");
+  Row row;
+  if (fields.find("input_ids") != nullptr) {
+    row.ids = read_tokens(fields.get("input_ids"), "input_ids");
+  } else if (fields.find("messages") == nullptr && text != nullptr && text->is_string()) {
+    if (!text->get_ref<const std::string&>().empty())
+      row = encode_text(text->get_ref<const std::string&>(), true, false);
+  } else {
+    const Json messages = fields.read_prompt();
+    if (!messages.empty())
+      row = checked(
+          encode_chat({chat_template_.get().render(messages, fields.template_variables(), true)}, text_encoder()));
+  }
+  if (row.ids.empty()) throw InputError("the prompt is empty");
+  if (std::ssize(row.ids) >= options_->seq_len) {
+    throw InputError("the prompt has {} tokens, which leave no room for an answer in the model's context of {}",
+                     row.ids.size(), options_->seq_len);
+  }
+  return row;
+}
+
 void RowEncoder::encode_json_rows(const Chunk& chunk) {
   for_each_piece(chunk, [&](std::string_view line, int64_t number) {
     if (line == "{") {

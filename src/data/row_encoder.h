@@ -28,6 +28,10 @@ class RowEncoder {
   // A fault is an InputError that names the file and the line.
   EncodedChunk encode(const Chunk& chunk);
 
+  // For generation. Each must leave room for an answer within seq_len. The second does not say where a fault lies.
+  std::vector<Row> encode_prompts(const Chunk& chunk);
+  Row encode_prompt(const Json& object, const Columns& names = {});
+
   Encoder& text_encoder();
   const Columns& columns() const { return options_->columns; }
 

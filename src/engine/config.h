@@ -76,6 +76,8 @@ struct Config {
   struct Parallel {
     int64_t zero_stage = 3;
     int64_t replicate = 1;
+    int64_t tensor = 1;
+    int64_t expert = 1;
     double timeout_seconds = 600;
   } parallel;
 
@@ -118,6 +120,21 @@ struct Config {
     // Host memory, for each rank, that a save may copy state into. When unset, it suits the device.
     std::optional<int64_t> staging_mib;
   } checkpoint;
+
+  // What is unset comes from the model's generation_config.json.
+  struct Generate {
+    std::optional<int64_t> max_new_tokens;
+    std::optional<double> temperature;
+    std::optional<int64_t> top_k;
+    std::optional<double> top_p;
+    std::optional<double> repetition_penalty;
+    // Besides the model's own.
+    std::vector<int64_t> stop_tokens;
+    // Sequences that a data-parallel rank works on at a time.
+    int64_t batch = 16;
+    // Answered during training.
+    std::vector<std::string> prompts;
+  } generate;
 
   struct Output {
     std::filesystem::path dir;

@@ -21,14 +21,14 @@ bool output_is_terminal() {
   return (target.starts_with("/dev/pts/") || target.starts_with("/dev/tty")) && target != ttyname(STDOUT_FILENO);
 }
 
-void print(const std::string& text) {
-  std::fputs(text.c_str(), stdout);
-  std::fflush(stdout);
-}
-
 }  // namespace
 
-Console::Console(bool speaks) : speaks_(speaks), terminal_(output_is_terminal()) {}
+Console::Console(bool speaks, std::FILE* stream) : speaks_(speaks), stream_(stream), terminal_(output_is_terminal()) {}
+
+void Console::print(const std::string& text) const {
+  std::fputs(text.c_str(), stream_);
+  std::fflush(stream_);
+}
 
 void Console::say(const std::string& text) {
   end_progress_line();

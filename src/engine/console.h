@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdio>
 #include <string>
 
 #include <shale/engine/metrics.h>
@@ -10,7 +11,7 @@ namespace shale {
 // What the user sees of a run. Only one rank speaks.
 class Console {
  public:
-  explicit Console(bool speaks);
+  explicit Console(bool speaks, std::FILE* stream = stdout);
   ~Console() { end_progress_line(); }
   Console(const Console&) = delete;
   Console& operator=(const Console&) = delete;
@@ -21,8 +22,10 @@ class Console {
 
  private:
   void end_progress_line();
+  void print(const std::string& text) const;
 
   bool speaks_;
+  std::FILE* stream_;
   bool terminal_;
   bool line_open_ = false;
   // Smoothed over recent steps.

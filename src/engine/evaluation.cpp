@@ -1,16 +1,14 @@
 #include <cmath>
 
-#include <shale/engine/checkpoint/reader.h>
 #include <shale/engine/datasets.h>
 #include <shale/engine/evaluation.h>
-#include <shale/engine/loading.h>
 #include <shale/kernels/arithmetic.h>
 
 namespace shale {
 
 double mean_loss(Job& job, const Dataset& dataset) {
   const Batches batches =
-      job.batches(dataset, evaluation_passes * job.config.train.micro_batch * job.world.size(), false);
+      job.batches(dataset, evaluation_passes * job.config.train.micro_batch * job.mesh().data_size(), false);
   const Objective objective{Tensor(job.device(), DType::f32, {1})};
   double total = 0;
   int64_t targets = 0;
@@ -41,18 +39,9 @@ void evaluate(const Config& config, const World& world) {
         *open_datasets(config.data, job.source().folder, job.source().config.vocab, Wanted::eval_only, world).eval;
     job.console.say("Evaluation data: " + dataset.summary());
 
-    const CheckpointFolders checkpoints(config.output.dir);
-    if (world.broadcast(world.rank() == 0 && checkpoints.steps().empty() ? "none" : "") == "none") job.freeze();
-    const ShardedModel& weights = job.shard(false);
-    Settings identity;
-    world.together([&] { identity = identity_of(job.source()); });
-    const int64_t step =
-        use_newest_checkpoint(checkpoints, identity, world, job.console,
-                              [&](CheckpointReader& reader) { load_state(weight_state(weights), reader); });
-    job.load_source_weights(step > 0);
+    const std::string origin = job.load_newest_weights();
     job.watchdog().enter("evaluation");
-    job.console.say(fmt::format("{}: {}", step > 0 ? checkpoints.of(step).string() : config.model.path,
-                                describe_evaluation(mean_loss(job, dataset))));
+    job.console.say(fmt::format("{}: {}", origin, describe_evaluation(mean_loss(job, dataset))));
   });
 }
 

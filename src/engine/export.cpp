@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <exception>
 #include <set>
 
@@ -6,6 +7,7 @@
 #include <shale/engine/lora/apply.h>
 #include <shale/engine/lora/merge.h>
 #include <shale/engine/model_writer.h>
+#include <shale/engine/run_folder.h>
 
 namespace shale {
 namespace {
@@ -22,7 +24,7 @@ std::set<std::string> trained_names(const Module& model) {
 
 void read_from_source(const ModelSource& source, const Source& tensor, int64_t first, std::span<float> values) {
   const std::optional<ModelSource::Origin> origin = source.origin_of(tensor);
-  if (origin) return origin->read(first, values);
+  if (origin) return origin->read({first, std::ssize(values)}, values);
   throw InputError("{} is in no checkpoint and in no file: {}", tensor.names.front(),
                    is_lora_tensor(tensor.names.front()) ? "train the adapter first, or give lora.path"
                                                         : "model.init is random. Train first");
@@ -35,31 +37,54 @@ void copy_tensor(const Source& tensor, const ReadTensor& read, ModelWriter& writ
   for (int64_t first = 0; first < size; first += std::ssize(values)) {
     values.resize(smaller(round_up(piece_size, tensor.shape.back()), size - first));
     read(tensor, first, values);
-    writer.write(tensor, first, values);
+    writer.write(tensor.names.front(), {first, std::ssize(values)}, values);
   }
 }
 
-// Calls `receive(source, first, values)` on rank 0 for every piece that is trained. The first replica sends them.
-template <class Receive>
-void stream_to_first_rank(ShardedModel& weights, const World& world, Receive receive) {
-  for (const WeightShard& shard : weights.weights()) {
-    for (int owner = 0; owner < weights.sharding().ranks().size() && shard.trained(); ++owner) {
-      if (world.rank() != 0 && world.rank() != owner) continue;
-      for (const ShardLayout::Span& span : shard.layout().spans_of(owner)) {
-        for (int64_t done = 0; done < span.count; done += piece_size) {
-          const int64_t count = smaller(piece_size, span.count - done);
-          std::vector<float> values = world.rank() == owner
-                                          ? shard.shelf().slice(span.shard_offset + done, count).floats()
-                                          : std::vector<float>(count);
-          if (world.rank() != 0) {
-            world.send(std::as_bytes(std::span(values)), 0);
-            continue;
-          }
-          if (owner != 0) world.receive(std::as_writable_bytes(std::span(values)), owner);
-          receive(*span.source, span.first + done, values);
-        }
-      }
+using Receive = std::function<void(const std::string& tensor, const Window& part, std::span<const float> values)>;
+
+// Calls `receive` on rank 0 for every piece that is trained, one tensor after another.
+void stream_to_first_rank(const ShardedModel& weights, const Module& whole, const World& world,
+                          const Receive& receive) {
+  struct Piece {
+    size_t tensor;
+    Window part;
+    int owner;
+  };
+  const std::vector<const Source*> tensors = whole.trained_tensors();
+  std::map<std::string, size_t> numbers;
+  for (const Source* tensor : tensors) numbers.emplace(tensor->names.front(), numbers.size());
+  std::vector<Piece> pieces;
+  std::map<std::pair<size_t, int64_t>, Shelf> own;
+  for (const ParameterShard& shard : weights.shards()) {
+    for (int64_t done = 0; shard.owned && done < shard.part.count; done += piece_size) {
+      const Window part = shard.part.slice(done, smaller(piece_size, shard.part.count - done));
+      pieces.push_back({numbers.at(shard.name), part, world.rank()});
+      own[{pieces.back().tensor, part.first}] = shard.weight.slice(done, part.count);
     }
+  }
+
+  size_t count = pieces.size();
+  if (world.rank() != 0) {
+    world.send(std::as_bytes(std::span(&count, 1)), 0);
+    world.send(std::as_bytes(std::span(pieces)), 0);
+    for (const auto& [place, shelf] : own) {
+      const std::vector<float> values = shelf.floats();
+      world.send(std::as_bytes(std::span(values)), 0);
+    }
+    return;
+  }
+  for (int owner = 1; owner < world.size(); ++owner) {
+    world.receive(std::as_writable_bytes(std::span(&count, 1)), owner);
+    pieces.resize(pieces.size() + count);
+    world.receive(std::as_writable_bytes(std::span(pieces).last(count)), owner);
+  }
+  // The order in which each rank sends its own.
+  std::ranges::sort(pieces, {}, [](const Piece& piece) { return std::pair(piece.tensor, piece.part.first); });
+  for (const auto& [tensor, part, owner] : pieces) {
+    std::vector<float> values = owner == 0 ? own.at({tensor, part.first}).floats() : std::vector<float>(part.count);
+    if (owner != 0) world.receive(std::as_writable_bytes(std::span(values)), owner);
+    receive(tensors[tensor]->names.front(), part, values);
   }
 }
 
@@ -68,21 +93,22 @@ void stream_to_first_rank(ShardedModel& weights, const World& world, Receive rec
 void export_shards(Job& job, const std::filesystem::path& destination) {
   const Form form = job.source().lora ? Form::adapter : Form::model;
   std::optional<ModelWriter> writer;
-  job.world.on_first_rank([&] { writer.emplace(job.model(), job.source(), form, destination); });
+  job.world.on_first_rank([&] { writer.emplace(job.whole_model(), job.source(), form, job.config, destination); });
 
   // After a failure to write, rank 0 goes on receiving, so that all ranks get to the point where they learn of it.
   std::exception_ptr failure;
-  stream_to_first_rank(job.weights(), job.world, [&](const Source& tensor, int64_t first, std::span<float> values) {
-    try {
-      if (!failure) writer->write(tensor, first, values);
-    } catch (const Error&) {
-      failure = std::current_exception();
-    }
-  });
+  stream_to_first_rank(job.weights(), job.whole_model(), job.world,
+                       [&](const std::string& tensor, const Window& part, auto values) {
+                         try {
+                           if (!failure) writer->write(tensor, part, values);
+                         } catch (const Error&) {
+                           failure = std::current_exception();
+                         }
+                       });
 
   job.world.on_first_rank([&] {
     if (failure) std::rethrow_exception(failure);
-    const std::set<std::string> trained = trained_names(job.model());
+    const std::set<std::string> trained = trained_names(job.whole_model());
     for (const Source* tensor : writer->tensors()) {
       if (trained.contains(tensor->names.front())) continue;
       copy_tensor(*tensor, std::bind_front(read_from_source, std::cref(job.source())), *writer);
@@ -98,7 +124,7 @@ void export_checkpoint(const Config& config, const std::filesystem::path& destin
   // Little is computed, so no GPU is needed, and nothing is sharded.
   Config on_cpu = config;
   on_cpu.train.device = DeviceChoice::cpu;
-  on_cpu.parallel.replicate = 1;
+  on_cpu.parallel = {.timeout_seconds = config.parallel.timeout_seconds};
   Job::run(on_cpu, world, [&](Job& job) {
     const ModelSource& source = job.source();
     Settings identity;
@@ -110,15 +136,16 @@ void export_checkpoint(const Config& config, const std::filesystem::path& destin
     });
 
     const auto write = [&](CheckpointReader* checkpoint) {
-      const std::set<std::string> trained = trained_names(job.model());
+      const std::set<std::string> trained = trained_names(job.whole_model());
       ReadTensor read = [&](const Source& tensor, int64_t first, std::span<float> values) {
         const std::string& name = tensor.names.front();
         if (checkpoint != nullptr && trained.contains(name))
-          return checkpoint->read(weight_state_name(name), first, values);
+          return checkpoint->read(weight_state_name(name), {first, std::ssize(values)}, values);
         read_from_source(source, tensor, first, values);
       };
-      if (merge_lora) read = with_adapters_merged(job.model(), job.device(), read);
-      ModelWriter writer(job.model(), source, source.lora && !merge_lora ? Form::adapter : Form::model, destination);
+      if (merge_lora) read = with_adapters_merged(job.whole_model(), job.device(), read);
+      ModelWriter writer(job.whole_model(), source, source.lora && !merge_lora ? Form::adapter : Form::model, config,
+                         destination);
       for (const Source* tensor : writer.tensors()) copy_tensor(*tensor, read, writer);
       writer.commit();
     };
@@ -127,8 +154,12 @@ void export_checkpoint(const Config& config, const std::filesystem::path& destin
         use_newest_checkpoint(checkpoints, identity, world, job.console, [&](CheckpointReader& reader) {
           if (world.rank() == 0) write(&reader);
         });
-    if (step == 0) world.on_first_rank([&] { write(nullptr); });
-    job.console.say(fmt::format("Exported {} to {}", step > 0 ? checkpoints.of(step).string() : config.model.path,
+    world.on_first_rank([&] {
+      if (step > 0) return;
+      refuse_to_overlook_a_result(config);
+      write(nullptr);
+    });
+    job.console.say(fmt::format("Exported {} to {}", step > 0 ? checkpoints.of(step).string() : job.source_name(),
                                 destination.string()));
   });
 }

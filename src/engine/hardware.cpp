@@ -6,7 +6,7 @@
 
 namespace shale {
 
-Hardware::Hardware(DeviceChoice choice, const World& world) {
+Hardware::Hardware(DeviceChoice choice, const World& world, bool host_computes) {
   const CoreShare share = fit_threads_to_cores(world);
   std::string no_gpu;
   world.together([&] {
@@ -30,7 +30,8 @@ Hardware::Hardware(DeviceChoice choice, const World& world) {
 
   summary = fmt::format("{} rank{} on {}", world.size(), world.size() == 1 ? "" : "s", device->description());
   if (!no_gpu.empty()) summary += fmt::format(", because {}", no_gpu);
-  if (device->kind() == DeviceKind::cpu && share.cores * world.local_size() < share.host_cores * share.sharers) {
+  if ((host_computes || device->kind() == DeviceKind::cpu) &&
+      share.cores * world.local_size() < share.host_cores * share.sharers) {
     summary += fmt::format("\nEach rank is bound to {} of this host's {} cores; mpirun --bind-to none lifts that",
                            share.cores, share.host_cores);
   }

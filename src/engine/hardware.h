@@ -13,7 +13,7 @@ namespace shale {
 // This rank's device, connected to the other ranks'.
 struct Hardware {
   // Collective. Left to choose, it takes GPUs if every rank has one, and the CPU if none has.
-  Hardware(DeviceChoice choice, const World& world);
+  Hardware(DeviceChoice choice, const World& world, bool host_computes = false);
 
   std::unique_ptr<Device> device;
   // Holds and updates what is offloaded.

@@ -13,23 +13,29 @@ namespace shale {
 class Job {
  public:
   // Calls `command` with a new job. A failure of one rank alone ends them all, before any destructor waits for them.
-  static void run(const Config& config, const World& world, const std::function<void(Job&)>& command);
+  static void run(const Config& config, const World& world, const std::function<void(Job&)>& command,
+                  std::FILE* log = stdout);
 
   Device& device() const { return *hardware_.device; }
   Communicator& ranks() const { return *hardware_.ranks; }
   Watchdog& watchdog() { return watchdog_; }
   const ModelSource& source() const { return *source_; }
+  // For messages.
+  std::string source_name() const;
+  // This rank's part, which runs; and the whole, which is only ever declared.
   const Decoder& model() const { return *model_; }
+  const Decoder& whole_model() const { return *whole_model_; }
+  const Mesh& mesh() const { return *mesh_; }
   ShardedModel& weights() { return *weights_; }
 
   DType compute_dtype() const { return compute_dtype_; }
 
-  // For a job that will use the weights of the source as they are.
-  void freeze();
   // Allocates this rank's shards, with gradients if they are for training.
   ShardedModel& shard(bool training);
   // Fills them as model.init and lora.path say; after a checkpoint has been loaded, only those that are not in it.
   void load_source_weights(bool after_checkpoint);
+  // Both of those, for a job that does not train: from the run's newest checkpoint, if there is one. Says from where.
+  std::string load_newest_weights();
   Batches batches(const Dataset& dataset, int64_t global_batch, bool shuffle) const;
 
   const Config& config;
@@ -37,15 +43,16 @@ class Job {
   Console console;
 
  private:
-  Job(const Config& job_config, const World& job_world);
+  Job(const Config& job_config, const World& job_world, std::FILE* log);
   void declare_model();
 
   Hardware hardware_;
   Watchdog watchdog_;
   std::optional<ModelSource> source_;
   DType compute_dtype_ = DType::f32;
-  std::unique_ptr<Decoder> model_;
   std::optional<Mesh> mesh_;
+  std::unique_ptr<Decoder> whole_model_;
+  std::unique_ptr<Decoder> model_;
   std::optional<StoreRoom> store_;
   std::optional<ShardedModel> weights_;
 };

@@ -11,13 +11,15 @@ struct StepResult {
   double loss;
   // Before clipping. If it is not finite, the step changed nothing.
   double grad_norm;
+  // Of the least and the most chosen expert of any layer, as multiples of an even share. None in a dense model.
+  std::optional<std::pair<double, double>> expert_load;
 };
 
-// A flat run of elements of a tensor that training must remember, from element `first` of the whole.
+// A part of a tensor that training must remember.
 struct StateShard {
   std::string name;
   Shape shape;
-  int64_t first;
+  Window part;
   Shelf values;
   // Whether this rank is the one that saves it.
   bool owned;
@@ -49,7 +51,8 @@ class Learner {
   void restore(const LearnerProgress& progress) { progress_ = progress; }
 
  private:
-  Tensor find_gradients(const StepBatches& batches, float gradient_scale);
+  Tensor find_gradients(const StepBatches& batches, float gradient_scale, std::vector<float>& expert_load);
+  std::optional<std::pair<double, double>> extremes_of(const std::vector<float>& expert_load) const;
 
   const Decoder& model_;
   ShardedModel& weights_;

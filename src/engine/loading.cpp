@@ -7,17 +7,17 @@ namespace shale {
 
 void load_weights(WeightShard& shard, const ModelSource& source, uint64_t seed) {
   std::vector<float> buffer;
-  shard.fill([&](const Source& tensor, int64_t first, const Tensor& values) {
+  shard.fill([&](const Source& tensor, const Window& part, const Tensor& values) {
     Device& device = values.device();
     const std::optional<ModelSource::Origin> origin = source.origin_of(tensor);
     if (!origin) {
       const kernels::Chunks chunks{values.size()};
       return kernels::launch<kernels::FillNormal>(device, values.dtype(), chunks.grid(), values, chunks,
-                                                  key_for(seed, source.names_in_base(tensor).front()), first,
+                                                  key_for(seed, source.names_in_base(tensor).front()), part,
                                                   tensor.init.mean, tensor.init.std);
     }
     buffer.resize(values.size());
-    origin->read(first, buffer);
+    origin->read(part, buffer);
     if (values.dtype() == DType::f32) return device.upload(std::as_bytes(std::span(buffer)), values.data());
     kernels::copy(device, Tensor::upload(device, buffer), values);
   });
@@ -28,7 +28,7 @@ void load_state(const std::vector<StateShard>& state, CheckpointReader& checkpoi
   for (const StateShard& shard : state) {
     for (int64_t done = 0; done < shard.values.size(); done += std::ssize(buffer)) {
       buffer.resize(smaller(mib, shard.values.size() - done));
-      checkpoint.read(shard.name, shard.first + done, buffer);
+      checkpoint.read(shard.name, shard.part.slice(done, std::ssize(buffer)), buffer);
       shard.values.slice(done, std::ssize(buffer)).write(buffer);
     }
   }

@@ -40,13 +40,17 @@ Metrics::Metrics(const std::filesystem::path& folder, int64_t last_kept_step)
 }
 
 void Metrics::append(const StepRecord& record) {
-  append(record.step, {{"loss", record.loss},
-                       {"grad_norm", record.grad_norm},
-                       {"lr", record.lr},
-                       {"tokens", record.tokens},
-                       {"step_seconds", record.step_seconds},
-                       {"save_wait_seconds", record.save_wait_seconds},
-                       {"peak_memory_bytes", record.peak_memory_bytes}});
+  EventFile::Scalars scalars{{"loss", record.loss},
+                             {"grad_norm", record.grad_norm},
+                             {"lr", record.lr},
+                             {"tokens", record.tokens},
+                             {"step_seconds", record.step_seconds},
+                             {"save_wait_seconds", record.save_wait_seconds},
+                             {"peak_memory_bytes", record.peak_memory_bytes}};
+  if (const auto& load = record.expert_load) {
+    scalars.insert(scalars.end(), {{"expert_load_min", load->first}, {"expert_load_max", load->second}});
+  }
+  append(record.step, scalars);
 }
 
 void Metrics::append_evaluation(int64_t step, double loss) {

@@ -23,10 +23,37 @@ std::string hub_name(const std::string& path_or_hub_id) {
   if (!id || id->repository.find('/') == std::string::npos || fs::exists(path_or_hub_id, absent)) return "";
   std::string name = fs::path(id->repository).filename();
   std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return name;
+  // Adapters name the quantized copy that they were trained over.
+  for (const std::string_view ending : {"-bnb-4bit", "-bnb-8bit", "-unsloth"}) {
+    if (name.ends_with(ending)) name.resize(name.size() - ending.size());
+  }
+  return name.starts_with("meta-") ? name.substr(5) : name;
+}
+
+std::optional<ModelSource::Origin> find(const std::optional<WeightReader>& files,
+                                        const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    if (files && files->find(name) != nullptr) return ModelSource::Origin{&*files, files->find(name)};
+  }
+  return std::nullopt;
 }
 
 }  // namespace
+
+void ModelSource::Origin::read(const Window& part, std::span<float> values) const {
+  // Narrow runs are not worth a call each: some rows are read whole, and the columns are picked from them.
+  const int64_t at_once = part.has_narrow_runs() ? larger(mib / part.stride, 1) * part.width : part.count;
+  std::vector<float> rows;
+  for (int64_t done = 0; done < part.count; done += at_once) {
+    const Window some = part.slice(done, smaller(at_once, part.count - done));
+    rows.resize(part.has_narrow_runs() ? some.end() - some.first : 0);
+    files->read(tensor->name, offset + some.first, rows);
+    some.each_run([&](int64_t at, int64_t first, int64_t count) {
+      if (rows.empty()) return files->read(tensor->name, offset + first, values.subspan(done + at, count));
+      std::copy_n(&rows[first - some.first], count, &values[done + at]);
+    });
+  }
+}
 
 ModelSource ModelSource::open(const Config& config, const World& world, Weights weights) {
   if (config.model.init == ModelInit::random) weights = Weights::not_needed;
@@ -55,6 +82,8 @@ void ModelSource::open_adapter(const Config& run, const fs::path& adapter_folder
   if (adapter_folder.empty()) return;
   lora = LoraSettings::read(adapter_folder / adapter_config_file);
   adapter_weights.emplace(adapter_folder, adapter_weights_file);
+  const auto of_expert = [](const StoredTensor& tensor) { return tensor.name.find(".experts.") != std::string::npos; };
+  lora->reaches_experts = std::ranges::any_of(adapter_weights->tensors(), of_expert);
   // Shapes cannot tell a model from its instruction-tuned twin.
   const std::string wanted = hub_name(lora->base_model);
   const std::string given = hub_name(run.model.path);
@@ -65,15 +94,24 @@ void ModelSource::open_adapter(const Config& run, const fs::path& adapter_folder
       lora->where, lora->base_model, run.model.path);
 }
 
-std::unique_ptr<Decoder> ModelSource::declare(const Config& run) const {
-  auto model = std::make_unique<Decoder>(config, run.train.precision == Precision::fp8);
+std::unique_ptr<Decoder> ModelSource::declare(const Config& run, const Partition& partition) const {
+  auto model = std::make_unique<Decoder>(config, run.train.precision == Precision::fp8, partition);
   if (lora) apply_lora(*lora, run.lora.quantize, *model);
+  if (lora && run.parallel.expert > 1) check_experts_are_alike(*model);
   return model;
 }
 
 std::vector<std::string> ModelSource::names_in_base(const Source& source) const {
   const std::string& name = source.names.front();
   return untied_by_adapter && (name == head || name == embedding) ? std::vector{embedding, head} : source.names;
+}
+
+std::optional<ModelSource::Origin> ModelSource::origin_in_base(const Source& source) const {
+  std::optional<Origin> origin = find(weights, names_in_base(source));
+  if (origin || !source.alias) return origin;
+  origin = find(weights, {source.alias->name});
+  if (origin) origin->offset = source.alias->offset;
+  return origin;
 }
 
 std::optional<ModelSource::Origin> ModelSource::origin_of(const Source& source) const {
@@ -84,15 +122,8 @@ std::optional<ModelSource::Origin> ModelSource::origin_of(const Source& source) 
   for (const std::string& name : base_names) {
     adapter_names.push_back(adapter_prefix + module_of(name) + ".base_layer" + name.substr(name.rfind('.')));
   }
-  const auto find = [](const std::optional<WeightReader>& files, const std::vector<std::string>& names) {
-    std::optional<Origin> found;
-    for (const std::string& name : names) {
-      if (!found && files && files->find(name) != nullptr) found = Origin{&*files, files->find(name)};
-    }
-    return found;
-  };
   const std::optional<Origin> in_adapter = find(adapter_weights, adapter_names);
-  return in_adapter ? in_adapter : find(weights, base_names);
+  return in_adapter ? in_adapter : origin_in_base(source);
 }
 
 std::vector<std::string> ModelSource::match(const Module& model) const {
@@ -112,17 +143,18 @@ std::vector<std::string> ModelSource::match(const Module& model) const {
           folder.string(), source->names.front());
     }
     const auto& [name, dtype, shape] = *origin->tensor;
-    if (shape != source->shape && name.starts_with(adapter_prefix)) {
-      refuse_adapter(fmt::format("has the tensor {} in the shape {}, not {}", name, shape, source->shape));
+    const Shape& wanted = source->alias && source->alias->name == name ? source->alias->shape : source->shape;
+    if (shape != wanted && name.starts_with(adapter_prefix)) {
+      refuse_adapter(fmt::format("has the tensor {} in the shape {}, not {}", name, shape, wanted));
     }
-    if (shape != source->shape) {
+    if (shape != wanted) {
       throw InputError(
           "{}: the tensor {} has the shape {}, but config.json calls for {}. Use the config.json that came "
           "with these weights",
-          origin->files->file_of(name).string(), name, shape, source->shape);
+          origin->files->file_of(name).string(), name, shape, wanted);
     }
     used.insert(name);
-    for (const std::string& other : names_in_base(*source)) used.insert(other);
+    for (const std::string& other : names_in_base(*source)) used.insert({other, adapter_prefix + other});
   }
 
   const auto left_over = [&](const std::optional<WeightReader>& files) {

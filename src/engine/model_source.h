@@ -21,20 +21,24 @@ class ModelSource {
   struct Origin {
     const WeightReader* files;
     const StoredTensor* tensor;
+    // When that is a larger one: where this starts in it.
+    int64_t offset = 0;
 
-    void read(int64_t first, std::span<float> values) const { files->read(tensor->name, first, values); }
+    void read(const Window& part, std::span<float> values) const;
   };
 
   // Collective. A hub id is downloaded if need be. A plan does without the model's weights.
   static ModelSource open(const Config& config, const World& world, Weights weights = Weights::needed);
 
-  // On meta, with its adapters.
-  std::unique_ptr<Decoder> declare(const Config& run) const;
+  // On meta, with its adapters: the whole model, or this rank's part.
+  std::unique_ptr<Decoder> declare(const Config& run, const Partition& partition = {}) const;
   // Throws unless the files hold every tensor of the model, in its shape, and the adapter nothing else. Returns the
   // names of the base model's tensors that are left over.
   std::vector<std::string> match(const Module& model) const;
 
-  // None for a tensor that is drawn at random.
+  // Where the base model's files have it, under any name.
+  std::optional<Origin> origin_in_base(const Source& source) const;
+  // The same, unless the adapter has it. None for a tensor that is drawn at random.
   std::optional<Origin> origin_of(const Source& source) const;
   // Its names, and those of the tensor that it was tied to before the adapter came.
   std::vector<std::string> names_in_base(const Source& source) const;

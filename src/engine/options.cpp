@@ -1,3 +1,7 @@
+#include <algorithm>
+
+#include <fmt/format.h>
+
 #include <shale/engine/options.h>
 
 namespace shale {
@@ -7,9 +11,38 @@ DType compute_dtype(Precision precision, bool has_fast_bf16) {
   return precision == Precision::fp16 ? DType::f16 : DType::bf16;
 }
 
-int64_t replicas_of(const Config::Parallel& parallel, int ranks) {
-  Mesh::check(ranks, parallel.replicate);
-  return parallel.zero_stage == 0 ? ranks : parallel.replicate;
+MeshShape mesh_shape(const Config::Parallel& parallel, const DecoderConfig& model, int64_t ranks) {
+  // Each must divide `whole`, and suit the model.
+  const auto require = [](const char* key, int64_t size, int64_t whole, const std::string& rule, const auto& suits) {
+    std::vector<int64_t> sizes;
+    for (int64_t divisor = 1; divisor <= whole; ++divisor) {
+      if (whole % divisor == 0 && suits(divisor)) sizes.push_back(divisor);
+    }
+    if (std::ranges::count(sizes, size) > 0) return;
+    throw InputError("parallel.{} is {}, but must {}. These do: {}", key, size, rule, fmt::join(sizes, ", "));
+  };
+  require("tensor", parallel.tensor, ranks,
+          fmt::format(
+              "divide the {} ranks and the {} attention heads, and divide or be a multiple of the {} key-value heads",
+              ranks, model.heads, model.kv_heads),
+          std::bind_front(Decoder::divides_layers, model));
+  const int64_t data = ranks / parallel.tensor;
+  require("replicate", parallel.replicate, data, fmt::format("divide the {} data-parallel ranks", data),
+          [](int64_t) { return true; });
+  const int64_t replicas = parallel.zero_stage == 0 ? data : parallel.replicate;
+  const int64_t among = replicas == data ? data : data / replicas;
+  require("expert", parallel.expert, among,
+          fmt::format("divide the model's {} experts and the {} data-parallel ranks{}", model.moe.experts, among,
+                      among == data ? "" : " of a replica"),
+          std::bind_front(Decoder::divides_experts, model));
+  return {replicas, parallel.tensor, parallel.expert};
+}
+
+Partition partition_on(const Mesh& mesh, const Config& config) {
+  Partition partition = mesh.partition();
+  const bool costs_a_fetch = config.offload.params != Place::device || config.lora.quantize != Quantization::none;
+  partition.experts_apart = costs_a_fetch && !mesh.shards_experts();
+  return partition;
 }
 
 ShardOptions shard_options(const Config& config, const ModelSource& source, DType compute, bool training) {
@@ -21,7 +54,7 @@ ShardOptions shard_options(const Config& config, const ModelSource& source, DTyp
     // Loading says what is wrong with other dtypes.
     if (!origin || size_of(origin->tensor->dtype) == 1 || origin->tensor->dtype == DType::i32) return std::nullopt;
     const auto [file, offset] = origin->files->start_of(origin->tensor->name);
-    return InFile{file, offset, origin->tensor->dtype};
+    return InFile{file, offset + origin->offset * size_of(origin->tensor->dtype), origin->tensor->dtype};
   };
   return {.compute = compute,
           // Without updates, nothing finer than the compute dtype would ever be seen.

@@ -7,8 +7,9 @@
 namespace shale {
 
 DType compute_dtype(Precision precision, bool has_fast_bf16);
-// Throws unless the layout can work on that many ranks.
-int64_t replicas_of(const Config::Parallel& parallel, int ranks);
+// Throws, with the sizes that would do, unless the layout can work for this model on that many ranks.
+MeshShape mesh_shape(const Config::Parallel& parallel, const DecoderConfig& model, int64_t ranks);
+Partition partition_on(const Mesh& mesh, const Config& config);
 ShardOptions shard_options(const Config& config, const ModelSource& source, DType compute, bool training);
 AdamWOptions adamw_options(const Config::Optimizer& optimizer);
 

@@ -47,7 +47,25 @@ Settings settings_in(const JsonFields& record, const char* key) {
   return {members.begin(), members.end()};
 }
 
+bool is_the_export(const Config& config, const fs::path& folder) {
+  std::error_code absent;
+  return fs::equivalent(folder, config.output.dir / "model", absent);
+}
+
 }  // namespace
+
+void refuse_to_overlook_a_result(const Config& config) {
+  const fs::path result = config.output.dir / "model";
+  if (config.output.dir.empty() || !has_contents(config.output.dir / "run.json") || !has_contents(result) ||
+      is_the_export(config, config.model.path) || is_the_export(config, config.lora.path)) {
+    return;
+  }
+  throw InputError(
+      "the run in {} saved no checkpoint, so its result is only in {}. Give that as {}; or, for the untrained "
+      "model, choose another output.dir",
+      config.output.dir.string(), result.string(),
+      has_contents(result / adapter_config_file) ? "lora.path, in place of the other lora keys" : "model.path");
+}
 
 RunFolder::RunFolder(const Config& config, Settings identity, int64_t steps)
     : config_(config), folder_(config.output.dir), identity_(std::move(identity)), steps_(steps), start_(examine()) {
@@ -58,6 +76,10 @@ RunFolder::RunFolder(const Config& config, Settings identity, int64_t steps)
 }
 
 RunFolder::Start RunFolder::examine() {
+  if (is_the_export(config_, config_.model.path) || is_the_export(config_, config_.lora.path)) {
+    throw InputError("the run starts from {}, which its own export would replace. Choose another output.dir",
+                     (folder_ / "model").string());
+  }
   const bool recorded = has_contents(folder_ / "run.json");
   const bool resumable = !CheckpointFolders(folder_).steps().empty();
   if (!recorded) {

@@ -10,6 +10,7 @@
 #include <shale/data/tokenizer/unicode.h>
 #include <shale/engine/datasets.h>
 #include <shale/engine/show_data.h>
+#include <shale/engine/text_output.h>
 #include <shale/io/file.h>
 #include <shale/io/model_folder.h>
 #include <shale/models/decoder_config.h>
@@ -39,20 +40,6 @@ std::string json_line(const Row& row) {
   return line + "}\n";
 }
 
-void check_output(const ShowDataOptions& options) {
-  const fs::path& file = options.output;
-  const fs::file_status status = fs::symlink_status(file);
-  if (!file.has_filename() || (fs::exists(status) && !fs::is_regular_file(status))) {
-    throw InputError("{} is not a regular file; give --output the name of one", file.native());
-  }
-  if (fs::exists(status) && !options.overwrite) {
-    throw InputError("{} already exists; choose another --output, or add --overwrite", file.native());
-  }
-  if (!fs::is_directory(fs::absolute(file).parent_path())) {
-    throw InputError("there is no folder {}; make it, or choose another --output", file.parent_path().native());
-  }
-}
-
 // The file appears only when it is whole.
 void write_rows(const Dataset& dataset, const ShowDataOptions& options) {
   const fs::path draft = fmt::format("{}.{:08x}.tmp", options.output.native(), std::random_device()());
@@ -64,7 +51,7 @@ void write_rows(const Dataset& dataset, const ShowDataOptions& options) {
       if (std::ssize(lines) >= mib || index + 1 == dataset.size()) file.write(file.size(), std::exchange(lines, {}));
     }
     file.sync();
-    check_output(options);
+    check_output_file(options.output, options.overwrite);
     fs::rename(draft, options.output);
   } catch (const std::exception&) {
     std::error_code never_made;
@@ -73,8 +60,8 @@ void write_rows(const Dataset& dataset, const ShowDataOptions& options) {
   }
 }
 
-// Control characters would command the terminal, so whatever does not print is shown as an escape.
-std::string printable(std::string_view text) {
+// Whatever does not print is shown as an escape, so that every token can be seen.
+std::string escaped(std::string_view text) {
   std::string shown;
   while (!text.empty()) {
     const std::string_view character = text.substr(0, first_character(text).size);
@@ -109,7 +96,7 @@ std::string describe(const Row& row, const std::optional<Tokenizer>& tokenizer) 
     while (end < labels.size() && (labels[end] != no_target) == target && !starts_document(end));
     const std::span ids = std::span(row.ids).subspan(begin, end - begin);
     const std::string run =
-        tokenizer ? printable(decode(*tokenizer, row.ids, begin, end)) : fmt::format(" {} ", fmt::join(ids, " "));
+        tokenizer ? escaped(decode(*tokenizer, row.ids, begin, end)) : fmt::format(" {} ", fmt::join(ids, " "));
     if (starts_document(begin)) text += "\n  --\n  ";
     text += target ? "⟦" + run + "⟧" : run;
   }
@@ -160,7 +147,7 @@ void show_data(const Config& config, const ShowDataOptions& options, const World
     if (options.eval && config.data.eval.empty() && config.data.eval_fraction == 0) {
       throw InputError("there are no rows to evaluate; set data.eval or data.eval_fraction");
     }
-    if (world.rank() == 0 && !options.output.empty()) check_output(options);
+    if (world.rank() == 0 && !options.output.empty()) check_output_file(options.output, options.overwrite);
   });
   const fs::path folder = locate_model(config.model.path, Weights::not_needed, world);
   int64_t vocab_size = 0;

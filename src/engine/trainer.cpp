@@ -7,6 +7,7 @@
 #include <shale/engine/datasets.h>
 #include <shale/engine/evaluation.h>
 #include <shale/engine/export.h>
+#include <shale/engine/generate/commands.h>
 #include <shale/engine/loading.h>
 #include <shale/engine/news.h>
 #include <shale/engine/options.h>
@@ -46,6 +47,7 @@ class Run {
         config_yaml_(config_yaml),
         stop_requests_(stop_requests),
         data_(open_data(job)),
+        samples_(job),
         batches_(job.batches(*data_.train, config_.train.global_batch, config_.data.shuffle)),
         steps_(step_count(config_.train, batches_)) {}
 
@@ -69,6 +71,8 @@ class Run {
       metrics().sync();
       folder_->mark_finished();
     });
+    // Only now, so that nothing is lost if it fails.
+    samples_.show(steps_);
     return Ending::finished;
   }
 
@@ -136,9 +140,10 @@ class Run {
 
       const double rate = config_.optimizer.lr * config_.schedule.factor(step, steps_);
       double save_wait = 0;
-      const auto [loss, norm] = learner_->step(batches, rate, [&] { save_wait += saver_->release_state(); });
+      const auto [loss, norm, expert_load] =
+          learner_->step(batches, rate, [&] { save_wait += saver_->release_state(); });
       const double seconds = std::chrono::duration<double>(Clock::now() - started).count();
-      end_step({step, loss, norm, rate, batches.tokens, seconds, save_wait});
+      end_step({step, loss, norm, rate, batches.tokens, seconds, save_wait, expert_load});
     }
     job_.watchdog().enter(fmt::format("the save after step {}", step));
     saver_->complete();
@@ -176,6 +181,7 @@ class Run {
                   (config_.checkpoint.every > 0 ? due(config_.checkpoint.every) : last && resumed_step_ > 0);
     // A state that gives steps which are not finite must not push out the checkpoints before it.
     if (updated || last) save(record.step, news.save_written);
+    if (due(config_.train.eval_every) && !last && stop_reason_.empty()) samples_.show(record.step);
   }
 
   void save(int64_t step, bool earlier_save_written) {
@@ -221,6 +227,7 @@ class Run {
   const std::string& config_yaml_;
   StopRequests& stop_requests_;
   Datasets data_;
+  Samples samples_;
   Batches batches_;
   int64_t steps_;
   Settings identity_;

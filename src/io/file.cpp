@@ -90,6 +90,13 @@ std::string File::read(int64_t offset, int64_t size) const {
   return text;
 }
 
+void File::prefetch(int64_t offset, int64_t bytes) const {
+  // Linux reads no more than a disk's read-ahead for one call, which is this much unless it has been raised.
+  constexpr int64_t most = 128 * kib;
+  for (int64_t at = 0; at < bytes; at += most)
+    ::posix_fadvise(descriptor_, offset + at, smaller(most, bytes - at), POSIX_FADV_WILLNEED);
+}
+
 void File::write(int64_t offset, std::span<const std::byte> bytes) const {
   while (!bytes.empty()) {
     const ssize_t count = ::pwrite(descriptor_, bytes.data(), bytes.size(), offset);

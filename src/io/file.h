@@ -36,6 +36,8 @@ class File {
   // All of `bytes`, or an exception.
   void read(int64_t offset, std::span<std::byte> bytes) const;
   std::string read(int64_t offset, int64_t size) const;
+  // Has the system start to read these bytes.
+  void prefetch(int64_t offset, int64_t bytes) const;
   void write(int64_t offset, std::span<const std::byte> bytes) const;
   void write(int64_t offset, std::string_view text) const { write(offset, std::as_bytes(std::span(text))); }
 

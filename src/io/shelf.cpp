@@ -22,6 +22,12 @@ void Shelf::each_piece(const Device& device, const std::function<void(int64_t, i
   for (int64_t first = 0; first < size_; first += most) visit(first, smaller(most, size_ - first));
 }
 
+void Shelf::prefetch() const {
+  for (const Extent& extent : extents_) {
+    if (extent.file != nullptr) extent.file->prefetch(extent.file_offset, extent.bytes);
+  }
+}
+
 Tensor Shelf::room_on(Device& device, Use use) const {
   return lies_on(device) ? tensor_ : Tensor(device, dtype_, {size_}, use);
 }

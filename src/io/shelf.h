@@ -40,6 +40,8 @@ class Shelf {
   // Calls `visit` with the first element and the size of each piece that should be taken to `device` at a time.
   void each_piece(const Device& device, const std::function<void(int64_t, int64_t)>& visit) const;
 
+  // Announces a load from files.
+  void prefetch() const;
   Tensor room_on(Device& device, Use use) const;
   // In the order of a stream of the room's device. When that is the host and the array lies on a GPU, the GPU must have
   // finished its work on it.

@@ -65,7 +65,8 @@ std::span<std::byte> StoreRoom::staging_for(const Stream& stream) {
   if (&stream == &host_.compute_stream()) return {};
   Tensor& staging = staging_[&stream];
   if (!staging) staging = pinned(DType::u8, 4 * mib, Use::workspace);
-  return {staging.data(), static_cast<size_t>(staging.size())};
+  // On meta nothing moves, so a terabyte need not be cut into pieces.
+  return {staging.data(), static_cast<size_t>(folder_ ? staging.size() : gib * gib)};
 }
 
 }  // namespace shale

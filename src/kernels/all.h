@@ -2,6 +2,7 @@
 
 #include <shale/kernels/adamw.h>
 #include <shale/kernels/attention_tiles.h>
+#include <shale/kernels/cached_attention.h>
 #include <shale/kernels/copy.h>
 #include <shale/kernels/cross_entropy.h>
 #include <shale/kernels/dropout.h>
@@ -11,6 +12,7 @@
 #include <shale/kernels/random.h>
 #include <shale/kernels/rms_norm.h>
 #include <shale/kernels/rotary.h>
+#include <shale/kernels/router.h>
 #include <shale/kernels/rows.h>
 #include <shale/kernels/sums.h>
 #include <shale/kernels/swiglu.h>
@@ -23,6 +25,7 @@ using AllKernels =
                SwiGluBackward, RotaryAngles, RotateHeads, RotateHeadsBackward, TakeRows, PutRows, AddRows, CrossEntropy,
                AddGradient, AddStoredGradient, AdamW, FillNormal, LargestMagnitude, ChooseScale, Quantize<Float8E4M3>,
                Quantize<Float8E5M2>, PadRows, SoftmaxTile, FinishTile, OutputDots, SoftmaxTileBackward, MoveLogSums,
-               Dropout, QuantizeNf4, DequantizeNf4>;
+               Dropout, QuantizeNf4, DequantizeNf4, PlaceRows, CombineRows, CombineRowsBackward, Route, RouteBackward,
+               BalanceLoss, CachedScores, CachedSoftmax, CachedValues>;
 
 }  // namespace shale::kernels

@@ -5,6 +5,10 @@
 namespace shale::kernels {
 
 // The loss of each row of logits, which it then replaces with their gradient times `gradient_scale`.
+//
+// When ranks divide the classes, it runs twice. First, with `only_log_sums`, each finds the logarithm of its own sum of
+// exponentials in place of the loss. Then `log_sums` has a row of those for each rank. A target that is another rank's
+// is negative, and its loss is counted there.
 struct CrossEntropy {
   static constexpr auto name = "cross entropy";
   Out logits;
@@ -12,6 +16,9 @@ struct CrossEntropy {
   Floats losses;
   int64_t classes;
   float gradient_scale;
+  bool only_log_sums;
+  FloatsIn log_sums;
+  int64_t ranks;
 
   template <class Team>
   SHALE_KERNEL void operator()(const Team& team, int64_t row) const {
@@ -28,10 +35,19 @@ struct CrossEntropy {
       peaks = higher;
       target_logit = target_logit + only_columns(at, target, target + 1, value, 0.0F);
     });
-    const float peak = team.max(peaks);
-    const float sum = team.sum(sums * exp(peaks - peak));
+    float peak = team.max(peaks);
+    float sum = team.sum(sums * exp(peaks - peak));
+    if (only_log_sums) {
+      if (team.leads()) losses[0][row] = logf(sum) + peak;
+      return;
+    }
+    if (log_sums) {
+      sum = 0;
+      for (int64_t rank = 0; rank < ranks; ++rank) peak = fmaxf(peak, log_sums[rank][row]);
+      for (int64_t rank = 0; rank < ranks; ++rank) sum += expf(log_sums[rank][row] - peak);
+    }
     const float loss = logf(sum) + (peak - team.sum(target_logit));
-    if (team.leads()) losses[0][row] = loss;
+    if (team.leads()) losses[0][row] = target < 0 ? 0 : loss;
 
     const float scale = gradient_scale / sum;
     team.each(classes, [&](auto at) {

@@ -18,6 +18,8 @@ struct Dropout {
   // The chance to be dropped, in units of 2^-32.
   uint32_t threshold;
   uint64_t key;
+  // Of these columns, among the whole layer's.
+  int64_t first_column;
 
   template <class Team>
   SHALE_KERNEL void operator()(const Team& team, int64_t row) const {
@@ -25,7 +27,7 @@ struct Dropout {
     team.each(width, [&](auto at) {
       auto values = at.load(in[row]) * factor;
       for (int lane = 0; lane < values.size; ++lane) {
-        uint32_t noise = (static_cast<uint32_t>(at.first + lane) * 0x9e3779b1U) ^ seed;
+        uint32_t noise = (static_cast<uint32_t>(first_column + at.first + lane) * 0x9e3779b1U) ^ seed;
         noise = (noise ^ (noise >> 16U)) * 0x85ebca6bU;
         noise = (noise ^ (noise >> 13U)) * 0xc2b2ae35U;
         values[lane] = noise < threshold ? 0 : values[lane];

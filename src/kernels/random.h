@@ -1,17 +1,18 @@
 #pragma once
 
 #include <shale/kernels/kernel.h>
+#include <shale/runtime/window.h>
 
 namespace shale::kernels {
 
-// Normal values for a flat array that is elements `first` onward of a tensor. Each depends only on the key and on its
+// Normal values for a flat array that is a window of a tensor. Each depends only on the key and on its
 // index in the tensor, so any division of the tensor gives the same.
 struct FillNormal {
   static constexpr auto name = "fill normal";
   Out out;
   Chunks chunks;
   uint64_t key;
-  int64_t first;
+  Window window;
   float mean;
   float std;
 
@@ -21,7 +22,7 @@ struct FillNormal {
       typename Team::Lanes values;
       for (int lane = 0; lane < values.size; ++lane) {
         // Box and Muller's method, on two 24-bit fractions.
-        const uint64_t bits = random_bits(key, first + chunks.first(chunk) + at.first + lane);
+        const uint64_t bits = random_bits(key, window.index(chunks.first(chunk) + at.first + lane));
         const float radius = sqrtf(-2 * logf(static_cast<float>((bits >> 40U) + 1) * 0x1p-24F));
         const float angle = static_cast<float>(bits & 0xffffffU) * (6.2831853F * 0x1p-24F);
         values[lane] = fmaf(radius * cosf(angle), std, mean);

@@ -23,9 +23,10 @@ struct TakeRows {
 };
 
 // Row indices[i] of `out` becomes row i of `in`. No index may occur twice.
-struct PutRows {
+template <class From>
+struct PutRowsOf {
   static constexpr auto name = "put rows";
-  FloatsIn in;
+  From in;
   Indices indices;
   Out out;
   int64_t width;
@@ -33,6 +34,61 @@ struct PutRows {
   template <class Team>
   SHALE_KERNEL void operator()(const Team& team, int64_t item) const {
     team.each(width, [&](auto at) { at.store(out[indices[0][item]], at.load(in[item])); });
+  }
+};
+
+using PutRows = PutRowsOf<FloatsIn>;
+using PlaceRows = PutRowsOf<In>;
+
+// Row i of `out` is the sum of the `count` rows of `in` that row i of `indices` lists, each times its weight if there
+// are any, plus the addend if there is one.
+struct CombineRows {
+  static constexpr auto name = "combine rows";
+  In in;
+  Indices indices;
+  FloatsIn weights;
+  In addend;
+  Out out;
+  int64_t count;
+  int64_t width;
+
+  template <class Team>
+  SHALE_KERNEL void operator()(const Team& team, int64_t item) const {
+    team.each(width, [&](auto at) {
+      typename Team::Lanes sum = 0.0F;
+      if (addend) sum = at.load(addend[item]);
+      for (int64_t i = 0; i < count; ++i)
+        sum = sum + at.load(in[indices[item][i]]) * (weights ? weights[item][i] : 1.0F);
+      at.store(out[item], sum);
+    });
+  }
+};
+
+// No index may occur twice.
+struct CombineRowsBackward {
+  static constexpr auto name = "combine rows backward";
+  In in;
+  Indices indices;
+  FloatsIn weights;
+  In dout;
+  Out din;
+  Floats dweights;
+  int64_t count;
+  int64_t width;
+
+  template <class Team>
+  SHALE_KERNEL void operator()(const Team& team, int64_t item) const {
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t row = indices[item][i];
+      typename Team::Lanes products = 0.0F;
+      team.each(width, [&](auto at) {
+        const auto upstream = at.load(dout[item]);
+        products = products + upstream * at.load(in[row]);
+        at.store(din[row], upstream * weights[item][i]);
+      });
+      const float dot = team.sum(products);
+      if (team.leads()) dweights[item][i] = dot;
+    }
   }
 };
 

@@ -281,11 +281,4 @@ Binding only(std::string_view accepted) {
           [accepted] { return std::string(accepted); }};
 }
 
-Binding unsupported() {
-  return {[](const Yaml& value) {
-            if (!is_unset(value)) throw InputError("is not supported; remove it");
-          },
-          [] { return std::string(); }};
-}
-
 }  // namespace shale

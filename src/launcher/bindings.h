@@ -75,8 +75,7 @@ Binding number(std::optional<Number>& field, Range range) {
           [&field, range] { return field ? number(*field, range).write() : ""; }};
 }
 
-// For a feature that Shale lacks: takes only the value that describes what happens anyway, or none at all.
+// For a feature that Shale lacks: takes only the value that describes what happens anyway.
 Binding only(std::string_view accepted);
-Binding unsupported();
 
 }  // namespace shale

@@ -9,8 +9,8 @@
 
 namespace shale {
 
-// A plan needs neither data nor a folder for results.
-enum class Purpose : uint8_t { run, plan };
+// Planning and generating need neither data nor a folder for results.
+enum class Purpose : uint8_t { run, model_only };
 
 // The config in `yaml`, with `section.key=value` overrides applied in order. Faults are InputErrors that start with
 // "where:line:" or with the override.

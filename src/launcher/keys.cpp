@@ -22,7 +22,7 @@ constexpr Reals passes{positive.low, 1e6, "above 0 and at most 1000000"};
 }  // namespace
 
 std::vector<Key> keys_of(Config& config) {
-  auto& [model, data, train, optimizer, schedule, parallel, offload, lora, checkpoint, output] = config;
+  auto& [model, data, train, optimizer, schedule, parallel, offload, lora, checkpoint, generate, output] = config;
   return {
       {"model", "path", path(model.path), {"model_name_or_path", "base_model", "name"}},
       {"model", "init", choice(model.init, {"pretrained", "random"})},
@@ -39,7 +39,10 @@ std::vector<Key> keys_of(Config& config) {
 
       {"train", "steps", number(train.steps, Integers{1, most_steps}), {"max_steps"}},
       {"train", "epochs", number(train.epochs, passes), {"num_epochs", "num_train_epochs"}},
-      {"train", "global_batch", number(train.global_batch, {1, most_rows}), {"batch_size", "global_batch_size"}},
+      {"train",
+       "global_batch",
+       number(train.global_batch, {1, most_rows}),
+       {"batch_size", "global_batch_size", "gradient_accumulation_steps"}},
       {"train", "micro_batch", number(train.micro_batch, {1, most_rows}), {"per_device_train_batch_size"}},
       {"train", "precision", choice(train.precision, {"auto", "fp32", "bf16", "fp16", "fp8"}), {"dtype", "bf16"}},
       {"train", "device", choice(train.device, {"auto", "cpu", "cuda"})},
@@ -65,8 +68,8 @@ std::vector<Key> keys_of(Config& config) {
 
       {"parallel", "zero_stage", number(parallel.zero_stage, {0, 3}), {"stage"}},
       {"parallel", "replicate", number(parallel.replicate, {1, most_rows})},
-      {"parallel", "tensor", only("1")},
-      {"parallel", "expert", only("1")},
+      {"parallel", "tensor", number(parallel.tensor, {1, most_rows}), {"tensor_parallel_size", "tp_size"}},
+      {"parallel", "expert", number(parallel.expert, {1, most_rows}), {"expert_parallel_size", "ep_size"}},
       {"parallel", "timeout_seconds", number(parallel.timeout_seconds, {1, 1e9, "that is 1 or more"})},
 
       {"offload", "params", choice(offload.params, {"none", "host", "disk"}), {"offload_param", "cpu_offload"}},
@@ -89,8 +92,14 @@ std::vector<Key> keys_of(Config& config) {
       {"checkpoint", "keep", number(checkpoint.keep, {1, most_steps}), {"save_total_limit"}},
       {"checkpoint", "staging_mib", number(checkpoint.staging_mib, Integers{0, most_steps})},
 
-      {"generate", "max_new_tokens", unsupported()},
-      {"generate", "temperature", unsupported()},
+      {"generate", "max_new_tokens", number(generate.max_new_tokens, Integers{1, most_tokens}), {"max_tokens"}},
+      {"generate", "temperature", number(generate.temperature, non_negative), {"do_sample"}},
+      {"generate", "top_k", number(generate.top_k, Integers{0, most_tokens})},
+      {"generate", "top_p", number(generate.top_p, share)},
+      {"generate", "repetition_penalty", number(generate.repetition_penalty, positive)},
+      {"generate", "stop_tokens", integers(generate.stop_tokens, {0, most_tokens}), {"eos_token_id"}},
+      {"generate", "batch", number(generate.batch, {1, most_rows})},
+      {"generate", "prompts", names(generate.prompts)},
 
       {"output", "dir", path(output.dir), {"output_dir"}},
       {"output", "export", flag(output.export_model)},

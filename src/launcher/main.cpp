@@ -7,6 +7,7 @@
 #include <shale/engine/doctor.h>
 #include <shale/engine/evaluation.h>
 #include <shale/engine/export.h>
+#include <shale/engine/generate/commands.h>
 #include <shale/engine/plan/report.h>
 #include <shale/engine/plan/search.h>
 #include <shale/engine/show_data.h>
@@ -62,6 +63,18 @@ void add_plan_options(CLI::App& command, PlanOptions& options) {
   command.add_flag("--json", options.json, "Print JSON, with sizes in bytes");
 }
 
+void add_generate_options(CLI::App& command, GenerateOptions& options) {
+  CLI::App* input = command.add_option_group("What to answer")->require_option(1);
+  CLI::Option* prompt =
+      input->add_option("--prompt", options.prompt, "One prompt, whose answer is printed as it comes");
+  CLI::Option* prompts = input->add_option("--prompts", options.prompts, "A JSONL file of prompts");
+  CLI::Option* output =
+      command.add_option("--output", options.output, "The JSONL file for their answers")->needs(prompts);
+  prompts->needs(output);
+  command.add_flag("--overwrite", options.overwrite, "Replace that file if it exists")->needs(output);
+  command.add_flag("--raw", options.raw, "Continue the prompt, without the chat template")->needs(prompt);
+}
+
 int launch(int argc, char** argv) {
   CLI::App app("Trains Hugging Face models, sharded over the ranks that mpirun or srun starts.", "shale");
   app.set_version_flag("--version", "shale " SHALE_VERSION);
@@ -89,6 +102,13 @@ int launch(int argc, char** argv) {
   CLI::App* plan_command = add_config_command("plan", "Find what a job needs, with no weights, data or GPU");
   add_plan_options(*plan_command, planning);
 
+  GenerateOptions generating;
+  CLI::App* generate_command = add_config_command("generate", "Answer prompts");
+  add_generate_options(*generate_command, generating);
+  std::string system_prompt;
+  CLI::App* chat_command = add_config_command("chat", "Hold a conversation in the terminal");
+  chat_command->add_option("--system", system_prompt, "The system prompt");
+
   ShowDataOptions showing;
   CLI::App* data_command = add_config_command("data", "Show rows as the model will see them, with the targets marked");
   CLI::Option* output = data_command->add_option("--output", showing.output, "Write all rows to this file, as JSONL");
@@ -115,10 +135,14 @@ int launch(int argc, char** argv) {
   if (doctor_command->parsed()) return run([&](const World& world) { doctor(devices.at(device), world); });
   Ending ending = Ending::finished;
   const ExitStatus status = run([&](const World& world) {
-    const Purpose purpose = plan_command->parsed() ? Purpose::plan : Purpose::run;
+    const Purpose purpose = plan_command->parsed() || generate_command->parsed() || chat_command->parsed()
+                                ? Purpose::model_only
+                                : Purpose::run;
     const std::string yaml = share_config(file, overrides, purpose, world);
     const Config config = parse_config(yaml, file, {}, purpose);
     if (plan_command->parsed()) return show_plan(config, planning, world);
+    if (generate_command->parsed()) return answer_prompts(config, generating, world);
+    if (chat_command->parsed()) return chat(config, system_prompt, world);
     if (data_command->parsed()) return show_data(config, showing, world);
     if (eval_command->parsed()) return evaluate(config, world);
     if (export_command->parsed()) return export_checkpoint(config, destination, merge_lora, world);

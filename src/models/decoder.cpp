@@ -5,6 +5,25 @@
 namespace shale {
 namespace {
 
+// Multiples of 64 suit GEMMs and NF4's blocks best, but not at the price of parts that differ by much.
+int64_t grain_for(int64_t width, int64_t ranks) {
+  if (width % (64 * ranks) == 0 || width >= 1024 * ranks) return 64;
+  return width >= 8 * ranks ? 8 : 1;
+}
+
+// How tensor ranks divide the layers. The vocabulary is always divided, and whatever is not named is held whole.
+Roles roles_of(const DecoderConfig& config, int64_t ranks) {
+  const int64_t grain = grain_for(config.sparse.empty() ? config.mlp : smaller(config.mlp, config.moe.width), ranks);
+  const Role heads{Role::outputs, config.head_dim};
+  const Role widening{Role::outputs, grain};
+  const Role narrowing{Role::inputs, grain};
+  return {{"q_proj", heads},        {"k_proj", heads},
+          {"v_proj", heads},        {"o_proj", {Role::inputs, config.head_dim}},
+          {"gate_proj", widening},  {"up_proj", widening},
+          {"down_proj", narrowing}, {"w1", widening},
+          {"w3", widening},         {"w2", narrowing}};
+}
+
 TokenTable declare_table(const Scope& scope, const DecoderConfig& config) {
   const int64_t block_size = config.hidden * (2 * (config.heads + config.kv_heads) * config.head_dim + 3 * config.mlp);
   return {scope, config.vocab, config.hidden, config.init_std, block_size};
@@ -17,7 +36,7 @@ std::optional<RmsNorm> declare_head_norm(const Scope& scope, const DecoderConfig
 
 }  // namespace
 
-Decoder::Block::Block(const Scope& scope, const DecoderConfig& config, int64_t window, bool fp8)
+Decoder::Block::Block(const Scope& scope, const DecoderConfig& config, int64_t layer, bool fp8)
     : unit(scope.unit()),
       attention_norm(scope["input_layernorm"], config.hidden, config.norm_eps),
       qkv(scope["self_attn"], config.hidden,
@@ -25,51 +44,86 @@ Decoder::Block::Block(const Scope& scope, const DecoderConfig& config, int64_t w
            {"k_proj", config.kv_heads * config.head_dim},
            {"v_proj", config.kv_heads * config.head_dim}},
           {config.qkv_bias, config.init_std, fp8}),
-      attention{config.heads,
-                config.kv_heads,
+      attention{Cut::of(config.heads, 1, scope.partition().tensor).count,
+                Cut::of(config.kv_heads, 1, scope.partition().tensor).count,
                 config.head_dim,
-                window,
+                config.windows.at(layer),
                 declare_head_norm(scope["self_attn"]["q_norm"], config),
                 declare_head_norm(scope["self_attn"]["k_norm"], config)},
       out(scope["self_attn"], config.heads * config.head_dim, {{"o_proj", config.hidden}},
           {config.out_bias, config.init_std, fp8}),
-      mlp_norm(scope["post_attention_layernorm"], config.hidden, config.norm_eps),
-      gate_and_up(scope["mlp"], config.hidden, {{"gate_proj", config.mlp}, {"up_proj", config.mlp}},
-                  {config.mlp_bias, config.init_std, fp8}),
-      down(scope["mlp"], config.mlp, {{"down_proj", config.hidden}}, {config.mlp_bias, config.init_std, fp8}) {}
+      mlp_norm(scope["post_attention_layernorm"], config.hidden, config.norm_eps) {
+  const LinearOptions options{config.mlp_bias, config.init_std, fp8};
+  if (config.is_sparse(layer)) {
+    experts.emplace(scope, config.hidden, config.moe, options);
+  } else {
+    mlp = {Linear(scope["mlp"], config.hidden, {{"gate_proj", config.mlp}, {"up_proj", config.mlp}}, options),
+           Linear(scope["mlp"], config.mlp, {{"down_proj", config.hidden}}, options)};
+  }
+}
 
-Variable Decoder::Block::operator()(const Variable& x, const Sequences& sequences) const {
+Variable Decoder::Block::operator()(const Variable& x, const Sequences& sequences,
+                                    const std::shared_ptr<Balance>& balance) const {
   const Variable attended = out(attention(qkv(attention_norm(x)), sequences), x);
+  if (experts) return (*experts)(mlp_norm(attended), attended, balance);
   // The widest activations of the block, for one GEMM.
-  const auto gated = [this](const Variable& input) { return swiglu(gate_and_up(mlp_norm(input))); };
-  return down(recomputed(Recompute::selective, attended, gated), attended);
+  const auto gated = [this](const Variable& input) { return swiglu(mlp->gate_and_up(mlp_norm(input))); };
+  return mlp->down(recomputed(Recompute::selective, attended, gated), attended);
 }
 
 std::vector<Decoder::Block> Decoder::declare_blocks(const Scope& layers, const DecoderConfig& config, bool fp8) {
   std::vector<Block> blocks;
   blocks.reserve(config.layers);
   for (int64_t layer = 0; layer < config.layers; ++layer) {
-    blocks.emplace_back(layers[std::to_string(layer)].new_unit(), config, config.windows.at(layer), fp8);
+    blocks.emplace_back(layers[std::to_string(layer)].new_unit(), config, layer, fp8);
   }
   return blocks;
 }
 
-Decoder::Decoder(const DecoderConfig& config, bool fp8)
-    : config_(config),
+Decoder::Decoder(const DecoderConfig& config, bool fp8, Partition partition)
+    : Module(partition, roles_of(config, partition.tensor.count())),
+      config_(config),
       embedding_(declare_table(root()["model"]["embed_tokens"], config)),
       blocks_(declare_blocks(root()["model"]["layers"], config, fp8)),
       norm_scope_(root()["model"]["norm"].new_unit()),
       norm_(norm_scope_, config.hidden, config.norm_eps),
       head_((config.tied ? embedding_ : declare_table(root()["lm_head"], config)).as_head(root()["lm_head"])) {}
 
-void Decoder::add_loss(const Batch& batch, const Objective& objective, Tape* tape) const {
+bool Decoder::divides_layers(const DecoderConfig& config, int64_t ranks) {
+  return config.heads % ranks == 0 && (config.kv_heads % ranks == 0 || ranks % config.kv_heads == 0) &&
+         ranks <= smaller(config.vocab, config.mlp) && (config.sparse.empty() || ranks <= config.moe.width);
+}
+
+bool Decoder::divides_experts(const DecoderConfig& config, int64_t ranks) {
+  return larger(config.moe.experts, 1) % ranks == 0;
+}
+
+Variable Decoder::hidden_states(const Batch& batch, Tape* tape, KvCache* cache,
+                                const std::shared_ptr<Balance>& balance) const {
   Variable x = embedding_.look_up(batch.ids, tape, config_.pad_token);
   const Sequences sequences{std::make_shared<const std::vector<int32_t>>(batch.offsets),
-                            Rotary(x.value().device(), batch.offsets, config_.rope.inverse, config_.rope.scale)};
+                            Rotary(x.value().device(), batch.offsets, config_.rope.inverse, config_.rope.scale,
+                                   cache != nullptr ? cache->first_positions() : std::span<const int32_t>()),
+                            cache};
   for (const Block& block : blocks_) {
-    x = block.unit.run(x, [&block, sequences](const Variable& input) { return block(input, sequences); });
+    x = block.unit.run(
+        x, [&block, sequences, balance](const Variable& input) { return block(input, sequences, balance); });
   }
-  add_head_loss(norm_scope_.unit().run(x, norm_), head_, batch.targets, objective);
+  return norm_scope_.unit().run(x, norm_);
+}
+
+void Decoder::add_loss(const Batch& batch, const Objective& objective, Tape* tape) const {
+  // Tensor ranks route alike, and the loss must count once.
+  const auto balance = std::make_shared<Balance>(objective, batch.offsets,
+                                                 partition().tensor.index() == 0 ? config_.balance_coefficient : 0);
+  add_head_loss(hidden_states(batch, tape, nullptr, balance), head_, batch.targets, objective);
+  balance->add_loss(batch.targets);
+}
+
+std::vector<float> Decoder::next_logits(const Batch& batch, KvCache& cache) const {
+  std::vector<int32_t> last_rows(batch.offsets.begin() + 1, batch.offsets.end());
+  for (int32_t& row : last_rows) --row;
+  return download_logits(hidden_states(batch, nullptr, &cache, nullptr), head_, last_rows);
 }
 
 }  // namespace shale

@@ -20,6 +20,8 @@ enum class Bias : uint8_t {
 enum class Window : uint8_t {
   none,
   all_layers,
+  if_given,      // All layers, if sliding_window is there.
+  if_used,       // All layers, if use_sliding_window is set.
   later_layers,  // From max_window_layers on, if use_sliding_window is set.
 };
 
@@ -35,6 +37,11 @@ struct Family {
   Bias bias;
   Window window;
   bool qk_norm;
+  int64_t experts = 0;
+  int64_t hidden = 4096;
+  int64_t layers = 32;
+  double norm_eps = 1e-6;
+  double rope_theta = 1e4;
 };
 
 constexpr auto families = std::to_array<Family>({
@@ -42,6 +49,10 @@ constexpr auto families = std::to_array<Family>({
     {"mistral", "MistralForCausalLM", 32000, 14336, 8, 0, 131072, Bias::none, Window::all_layers, false},
     {"qwen2", "Qwen2ForCausalLM", 151936, 22016, 32, 0, 32768, Bias::qkv, Window::later_layers, false},
     {"qwen3", "Qwen3ForCausalLM", 151936, 22016, 32, 128, 32768, Bias::attention, Window::later_layers, true},
+    {"qwen3_moe", "Qwen3MoeForCausalLM", 151936, 6144, 4, 0, 32768, Bias::attention, Window::if_used, true, 128, 2048,
+     24},
+    {"mixtral", "MixtralForCausalLM", 32000, 14336, 8, 0, 131072, Bias::none, Window::if_given, false, 8, 4096, 32,
+     1e-5, 1e6},
 });
 
 constexpr int64_t max_width = 1 << 24;
@@ -123,13 +134,14 @@ std::vector<int64_t> read_windows(const JsonFields& config, Window rule, int64_t
   std::vector<int64_t> windows(layers);
   if (rule == Window::none) return windows;
   // An absent sliding_window means 4096, and a null one means none.
-  const bool enabled = (rule == Window::all_layers || flag(config, "use_sliding_window")) &&
-                       (config.has("sliding_window") || !config.contains("sliding_window"));
+  const bool used = rule == Window::all_layers || rule == Window::if_given || flag(config, "use_sliding_window");
+  const bool enabled =
+      used && (config.has("sliding_window") || (rule != Window::if_given && !config.contains("sliding_window")));
   const int64_t window = enabled ? size_or(config, "sliding_window", 4096, max_length) : 0;
 
   const auto types = config.find<std::vector<std::string>>("layer_types");
-  if (!types) {
-    const int64_t first = rule == Window::all_layers ? 0 : config.find<int64_t>("max_window_layers").value_or(28);
+  if (!types || rule == Window::if_given || rule == Window::if_used) {
+    const int64_t first = rule != Window::later_layers ? 0 : config.find<int64_t>("max_window_layers").value_or(28);
     std::fill(windows.begin() + std::clamp<int64_t>(first, 0, layers), windows.end(), window);
     return windows;
   }
@@ -141,6 +153,29 @@ std::vector<int64_t> read_windows(const JsonFields& config, Window rule, int64_t
     return window;
   });
   return windows;
+}
+
+void read_experts(const JsonFields& config, const Family& family, DecoderConfig& model) {
+  const bool mixtral = family.type == "mixtral";
+  if (config.find<double>("router_jitter_noise").value_or(0) != 0) {
+    config.refuse("router_jitter_noise", "it is not supported; set it to 0 to train without it");
+  }
+  ExpertOptions& moe = model.moe;
+  moe.experts =
+      size_or(config, config.has("num_experts") ? "num_experts" : "num_local_experts", family.experts, max_count);
+  moe.per_token = size_or(config, "num_experts_per_tok", mixtral ? 2 : 8, moe.experts);
+  moe.width = mixtral ? model.mlp : size_or(config, "moe_intermediate_size", 768, max_width);
+  moe.renormalize = mixtral || flag(config, "norm_topk_prob");
+  moe.names = mixtral ? ExpertNames{"block_sparse_moe", "w1", "w3", "w2"}
+                      : ExpertNames{"mlp", "gate_proj", "up_proj", "down_proj"};
+  if (flag(config, "output_router_logits"))
+    model.balance_coefficient = fraction_or(config, "router_aux_loss_coef", 0.001);
+
+  const int64_t step = mixtral ? 1 : size_or(config, "decoder_sparse_step", 1, max_count);
+  const auto dense = config.find<std::vector<int64_t>>("mlp_only_layers").value_or(std::vector<int64_t>());
+  for (int64_t layer = 0; layer < model.layers; ++layer) {
+    model.sparse.push_back(mixtral || ((layer + 1) % step == 0 && std::ranges::count(dense, layer) == 0));
+  }
 }
 
 std::optional<int64_t> read_pad_token(const JsonFields& config, int64_t vocab) {
@@ -174,11 +209,11 @@ DecoderConfig read_decoder_config(const std::filesystem::path& folder) {
   DecoderConfig model{
       .family = std::string(family.type),
       .vocab = size_or(config, "vocab_size", family.vocab, max_width),
-      .hidden = size_or(config, "hidden_size", 4096, max_width),
+      .hidden = size_or(config, "hidden_size", family.hidden, max_width),
       .mlp = size_or(config, "intermediate_size", family.mlp, max_width),
-      .layers = size_or(config, "num_hidden_layers", 32, max_count),
+      .layers = size_or(config, "num_hidden_layers", family.layers, max_count),
       .max_positions = size_or(config, "max_position_embeddings", family.max_positions, max_length),
-      .norm_eps = fraction_or(config, "rms_norm_eps", 1e-6),
+      .norm_eps = fraction_or(config, "rms_norm_eps", family.norm_eps),
       .init_std = fraction_or(config, "initializer_range", 0.02),
       .tied = flag(config, "tie_word_embeddings"),
       .qkv_bias = attention_bias || family.bias == Bias::qkv,
@@ -190,7 +225,8 @@ DecoderConfig read_decoder_config(const std::filesystem::path& folder) {
   read_heads(config, family, model);
   model.pad_token = read_pad_token(config, model.vocab);
   model.windows = read_windows(config, family.window, model.layers);
-  model.rope = read_rope(config, model.head_dim, model.max_positions);
+  model.rope = read_rope(config, model.head_dim, model.max_positions, family.rope_theta);
+  if (family.experts > 0) read_experts(config, family, model);
   return model;
 }
 

@@ -6,11 +6,12 @@
 #include <vector>
 
 #include <shale/models/rope_scaling.h>
+#include <shale/nn/moe/options.h>
 #include <shale/runtime/dtype.h>
 
 namespace shale {
 
-// The architecture of a dense decoder: Llama, Mistral, Qwen2 or Qwen3.
+// The architecture of a decoder: Llama, Mistral, Mixtral, Qwen2, Qwen3 or Qwen3-MoE.
 struct DecoderConfig {
   std::string family;  // The config's model_type.
   int64_t vocab = 0;
@@ -32,6 +33,12 @@ struct DecoderConfig {
   std::vector<int64_t> windows;      // For each layer, how many tokens a query sees, itself included; 0 is all.
   RopeFrequencies rope;
   DType stored_dtype = DType::f32;
+
+  ExpertOptions moe;
+  std::vector<bool> sparse;       // For each layer, whether it has experts; or none at all.
+  float balance_coefficient = 0;  // Of the routers' auxiliary loss.
+
+  bool is_sparse(int64_t layer) const { return !sparse.empty() && sparse[layer]; }
 };
 
 // Reads the folder's config.json with the defaults of transformers. Whatever would change the math and is not

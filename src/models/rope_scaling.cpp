@@ -113,11 +113,12 @@ constexpr auto shared_options = std::to_array<std::string_view>(
     {"rope_type", "type", "rope_theta", "partial_rotary_factor", "original_max_position_embeddings"});
 
 // A rope_scaling that is not empty replaces rope_parameters as a whole.
-JsonFields options_of(const JsonFields& config) {
+JsonFields options_of(const JsonFields& config, double default_theta) {
   const auto parameters = config.find<JsonFields>("rope_parameters").value_or(JsonFields("{}", ""));
   const auto scaling = config.find<JsonFields>("rope_scaling");
   if (!scaling || scaling->keys().empty()) return parameters;
-  if (!scaling->has("rope_theta") && !config.has("rope_theta") && positive(parameters, "rope_theta", 1e4) != 1e4) {
+  if (!scaling->has("rope_theta") && !config.has("rope_theta") &&
+      positive(parameters, "rope_theta", default_theta) != default_theta) {
     config.refuse("rope_scaling", "it would replace rope_parameters and lose its rope_theta; move its keys there");
   }
   return *scaling;
@@ -125,8 +126,8 @@ JsonFields options_of(const JsonFields& config) {
 
 }  // namespace
 
-RopeFrequencies read_rope(const JsonFields& config, int64_t head_dim, int64_t max_positions) {
-  const JsonFields options = options_of(config);
+RopeFrequencies read_rope(const JsonFields& config, int64_t head_dim, int64_t max_positions, double default_theta) {
+  const JsonFields options = options_of(config, default_theta);
   const auto holder_of = [&](std::string_view key) -> const JsonFields& { return options.has(key) ? options : config; };
 
   const std::string_view type_key = options.has("rope_type") ? "rope_type" : "type";
@@ -143,7 +144,7 @@ RopeFrequencies read_rope(const JsonFields& config, int64_t head_dim, int64_t ma
     holder.refuse("partial_rotary_factor", "only RoPE over the whole head is supported");
   }
 
-  const double theta = positive(holder_of("rope_theta"), "rope_theta", 1e4);
+  const double theta = positive(holder_of("rope_theta"), "rope_theta", default_theta);
   if (theta <= 1) holder_of("rope_theta").refuse("rope_theta", "it must be above 1");
   // Unlike the other keys, this one is taken from outside first.
   constexpr std::string_view trained = "original_max_position_embeddings";

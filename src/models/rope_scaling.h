@@ -12,6 +12,6 @@ struct RopeFrequencies {
 };
 
 // The frequencies that a model's config asks for, in the spelling of transformers 4 or 5.
-RopeFrequencies read_rope(const JsonFields& config, int64_t head_dim, int64_t max_positions);
+RopeFrequencies read_rope(const JsonFields& config, int64_t head_dim, int64_t max_positions, double default_theta);
 
 }  // namespace shale

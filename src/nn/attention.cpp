@@ -45,6 +45,10 @@ Variable SelfAttention::operator()(const Variable& qkv, const Sequences& sequenc
   const bool normed = q_norm || k_norm;
   const Heads given = split(*this, qkv.value());
   Heads rotated = rotate(*this, given, sequences.rotary);
+  if (KvCache* cache = sequences.cache) {
+    cache->store(this, rotated.k, rotated.v);
+    if (cache->continues()) return {cache->attend(this, rotated.q, head_dim, window), nullptr};
+  }
   if (!normed) {
     rotated.v = tensor_like(given.v);
     kernels::copy(device, given.v, rotated.v);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <shale/nn/kv_cache.h>
 #include <shale/nn/rotary.h>
 
 namespace shale {
@@ -9,6 +10,8 @@ struct Sequences {
   // Where each starts, and where the last ends.
   std::shared_ptr<const std::vector<int32_t>> offsets;
   Rotary rotary;
+  // Only in generation.
+  KvCache* cache = nullptr;
 };
 
 // Causal self-attention within each sequence, with rotary positions and grouped key heads.

@@ -2,42 +2,87 @@
 #include <shale/nn/linear.h>
 #include <shale/nn/products.h>
 #include <shale/nn/row_sums.h>
+#include <shale/nn/sum_across.h>
 
 namespace shale {
+namespace {
+
+Cut cut_of(const Scope& layer, Role::Side side, int64_t size) {
+  const Role role = layer.role();
+  return Cut::of(size, role.side == side ? role.grain : 0, layer.partition().tensor);
+}
+
+}  // namespace
 
 using kernels::as_is;
 using kernels::transpose;
 
 Linear::Linear(const Scope& scope, int64_t inputs, const std::vector<Output>& outputs, LinearOptions options) {
+  const auto parts = [&](const Output& output) {
+    return cut_of(scope[output.name], Role::outputs, output.outputs).parts;
+  };
+  const bool divides_inputs = cut_of(scope[outputs.front().name], Role::inputs, inputs).parts > 1;
+  if (divides_inputs && options.kind != Projection::expert) summed_over_ = scope.partition().tensor;
+  for (auto begin = outputs.begin(), end = begin; begin != outputs.end(); begin = end) {
+    while (end != outputs.end() && parts(*end) == parts(*begin)) ++end;
+    // A gradient is quantized as a whole matrix, and not as some of its columns.
+    options.fp8 &= end - begin == std::ssize(outputs);
+    add_stack(scope, inputs, {begin, end}, options);
+  }
+}
+
+void Linear::add_stack(const Scope& scope, int64_t inputs, std::span<const Output> outputs, LinearOptions options) {
+  const Cut columns = cut_of(scope[outputs.front().name], Role::inputs, inputs);
+  std::vector<Cut> cuts;
   std::vector<Source> weights;
   std::vector<Source> biases;
-  int64_t all_rows = 0;
-  for (const auto& [name, rows] : outputs) {
-    weights.push_back(Source::whole(scope[name].name_of("weight"), {rows, inputs}, {.std = options.init_std}));
-    biases.push_back(Source::whole(scope[name].name_of("bias"), {rows}, {}));
-    all_rows += rows;
+  int64_t rows = 0;
+  for (const auto& [name, size, alias] : outputs) {
+    const Cut& cut = cuts.emplace_back(cut_of(scope[name], Role::outputs, size));
+    Source weight = Source::whole(scope[name].name_of("weight"), {size, inputs}, {.std = options.init_std});
+    weight.alias = alias;
+    weights.push_back(weight.rows(cut.first, cut.count).columns(columns.first, columns.count));
+    biases.push_back(Source::whole(scope[name].name_of("bias"), {size}, {}).rows(cut.first, cut.count));
+    rows += cut.count;
   }
-  weight_ = &scope.parameter({all_rows, inputs}, weights);
-  if (options.bias) bias_ = &scope.parameter({all_rows}, biases);
-  for (const auto& [name, rows] : outputs) projections_.push_back(&scope[name].projection(*weight_, rows));
-  fp8_ = options.fp8 && inputs % fp8_grain == 0 && all_rows % fp8_grain == 0;
+  Parameter& weight = scope.parameter({rows, columns.count}, weights, cuts.front().parts * columns.parts);
+  Parameter* bias = options.bias ? &scope.parameter({rows}, biases, cuts.front().parts) : nullptr;
+  stacks_.push_back({&weight, summed_over_.index() == 0 ? bias : nullptr,
+                     options.fp8 && columns.count % fp8_grain == 0 && rows % fp8_grain == 0});
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    projections_.push_back(
+        &scope[outputs[i].name].projection(weight, {outputs[i].outputs, inputs}, cuts[i], columns, options.kind));
+  }
+  outputs_ += rows;
 }
 
 Variable Linear::operator()(const Variable& x, const Variable& residual) const {
   const Tensor& input = x.value();
-  const Tensor y(input.device(), input.dtype(), {input.rows(), weight_->shape().front()});
-  auto backward = fp8_ ? multiply_in_fp8(x, residual.value(), y) : multiply(x, residual.value(), y);
-  auto adapters_backward = adapt(x, y);
-  auto dresidual = residual ? residual.gradient() : nullptr;
-  return Variable::result(y, x.tape(), [backward, adapters_backward, dresidual, bias = bias_](const Tensor& dy) {
+  const Tensor y(input.device(), input.dtype(), {input.rows(), outputs_});
+  const bool adds = residual && summed_over_.index() == 0;
+  std::vector<Backward> steps;
+  int64_t column = 0;
+  for (const Stack& stack : stacks_) {
+    const auto own = [column, count = stack.weight->shape().front()](const Tensor& all) {
+      return all.slice_columns(column, count);
+    };
+    const View addend = adds ? own(residual.value()) : View{};
+    const Backward backward = stack.fp8 ? stack.multiply_in_fp8(x, addend, own(y)) : stack.multiply(x, addend, own(y));
+    steps.emplace_back([backward, own, bias = stack.bias](const Tensor& dy) {
+      if (bias != nullptr) sum_rows_into_gradient(own(dy), *bias);
+      backward(own(dy));
+    });
+    column += stack.weight->shape().front();
+  }
+  steps.push_back(adapt(x, y));
+  const auto backward = [steps = std::move(steps), dresidual = adds ? residual.gradient() : nullptr](const Tensor& dy) {
     if (dresidual) dresidual->add(dy);
-    if (bias != nullptr) sum_rows_into_gradient(dy, *bias);
-    backward(dy);
-    adapters_backward(dy);
-  });
+    for (const Backward& step : steps) step(dy);
+  };
+  return sum_across(summed_over_, Variable::result(y, x.tape(), backward));
 }
 
-std::function<void(const Tensor&)> Linear::adapt(const Variable& x, const Tensor& y) const {
+Linear::Backward Linear::adapt(const Variable& x, const Tensor& y) const {
   struct Term {
     Variable narrow;
     Parameter* up;
@@ -48,10 +93,10 @@ std::function<void(const Tensor&)> Linear::adapt(const Variable& x, const Tensor
   for (const Projection* projection : projections_) {
     if (const std::optional<Adapter>& adapter = projection->adapter) {
       const Term& term = terms.emplace_back(Term{adapter->narrow(x), adapter->up, column});
-      const Tensor columns = y.slice_columns(column, projection->outputs);
+      const Tensor columns = y.slice_columns(column, projection->outputs.count);
       kernels::multiply(y.device(), {as_is(term.narrow.value()), transpose(term.up->value()), columns, columns});
     }
-    column += projection->outputs;
+    column += projection->outputs.count;
   }
   return [terms](const Tensor& dy) {
     for (const auto& [narrow, up, first_column] : terms) {
@@ -62,32 +107,32 @@ std::function<void(const Tensor&)> Linear::adapt(const Variable& x, const Tensor
   };
 }
 
-Variable::Recall Linear::recall_for_weight(const Variable& x) const {
-  return weight_->trained() ? x.recall() : [](const auto& /*use*/) {};
+Variable::Recall Linear::Stack::recall_for_weight(const Variable& x) const {
+  return weight->trained() ? x.recall() : [](const auto& /*use*/) {};
 }
 
-std::function<void(const Tensor&)> Linear::multiply(const Variable& x, View addend, const Tensor& y) const {
-  kernels::multiply(y.device(), {as_is(x.value()), transpose(weight_->value()), y, addend, bias()});
+Linear::Backward Linear::Stack::multiply(const Variable& x, View addend, const Tensor& y) const {
+  kernels::multiply(y.device(), {as_is(x.value()), transpose(weight->value()), y, addend, bias_value()});
 
-  return [weight = weight_, dx = x.gradient(), with_x = recall_for_weight(x)](const Tensor& dy) {
-    add_product(*dx, as_is(dy), as_is(weight->value()), dy);
-    with_x([weight, dy](const Tensor& input) { add_product(*weight, transpose(dy), as_is(input)); });
+  return [held = weight, dx = x.gradient(), with_x = recall_for_weight(x)](const Tensor& dy) {
+    add_product(*dx, as_is(dy), as_is(held->value()), dy);
+    with_x([held, dy](const Tensor& input) { add_product(*held, transpose(dy), as_is(input)); });
   };
 }
 
 // Values are e4m3, for its precision; gradients are e5m2, for its range.
-std::function<void(const Tensor&)> Linear::multiply_in_fp8(const Variable& x, View addend, const Tensor& y) const {
+Linear::Backward Linear::Stack::multiply_in_fp8(const Variable& x, View addend, const Tensor& y) const {
   const Fp8Scale x_scale(x.value(), DType::e4m3);
-  const Fp8Scale weight_scale(weight_->value(), DType::e4m3);
+  const Fp8Scale weight_scale(weight->value(), DType::e4m3);
   const Fp8Matrix x_codes(x.value(), x_scale, Fp8Matrix::by_rows);
-  const Fp8Matrix weight_codes(weight_->value(), weight_scale, Fp8Matrix::by_rows);
-  kernels::multiply(y.device(), {x_codes.left(), weight_codes.right_transposed(), y, addend, bias()});
+  const Fp8Matrix weight_codes(weight->value(), weight_scale, Fp8Matrix::by_rows);
+  kernels::multiply(y.device(), {x_codes.left(), weight_codes.right_transposed(), y, addend, bias_value()});
 
-  return [=, weight = weight_, dx = x.gradient(), with_x = recall_for_weight(x)](const Tensor& dy) {
+  return [=, held = weight, dx = x.gradient(), with_x = recall_for_weight(x)](const Tensor& dy) {
     const Fp8Matrix dy_codes(dy, Fp8Scale(dy, DType::e5m2), Fp8Matrix::both);
-    add_product(*dx, dy_codes.left(), Fp8Matrix(weight->value(), weight_scale, Fp8Matrix::by_columns).right(), dy);
+    add_product(*dx, dy_codes.left(), Fp8Matrix(held->value(), weight_scale, Fp8Matrix::by_columns).right(), dy);
     with_x([=](const Tensor& input) {
-      add_product(*weight, dy_codes.left_transposed(), Fp8Matrix(input, x_scale, Fp8Matrix::by_columns).right());
+      add_product(*held, dy_codes.left_transposed(), Fp8Matrix(input, x_scale, Fp8Matrix::by_columns).right());
     });
   };
 }

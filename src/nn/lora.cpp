@@ -14,13 +14,14 @@ using kernels::transpose;
 struct Mask {
   Noise noise;
   float chance = 0;
+  int64_t first_column = 0;
 
   Tensor operator()(const Tensor& x, float factor = 1, View addend = {}) const {
     if (chance == 0 && factor == 1 && !addend) return x;
     Tensor y = tensor_like(x);
     kernels::launch<kernels::Dropout>(x.device(), x.dtype(), {x.rows(), x.columns()}, x, addend, y, noise.tokens,
                                       x.columns(), factor / (1 - chance), static_cast<uint32_t>(chance * 0x1p32),
-                                      noise.key);
+                                      noise.key, first_column);
     return y;
   }
 };
@@ -29,7 +30,7 @@ Mask mask_for(const Adapter& adapter, const Variable& x) {
   if (x.tape() == nullptr || adapter.options.dropout == 0) return {};
   const Noise& noise = x.tape()->noise();
   if (noise.tokens.size() != x.value().rows()) throw Error("{}: dropout needs a row a token", adapter.down->name());
-  return {{key_for(noise.key, adapter.down->name()), noise.tokens}, adapter.options.dropout};
+  return {{key_for(noise.key, adapter.down->name()), noise.tokens}, adapter.options.dropout, adapter.first_input};
 }
 
 Tensor product(const Tensor& a, kernels::Factor b) {
@@ -54,31 +55,31 @@ Variable Adapter::narrow(const Variable& x) const {
   });
 }
 
-void add_adapters(Module& model, const std::function<std::optional<LoraOptions>(const std::string&)>& choose) {
+void add_adapters(Module& model, const std::function<std::optional<LoraOptions>(const Projection&)>& choose) {
   std::deque<Projection>& projections = model.projections();
   for (auto projection = projections.begin(); projection != projections.end(); ++projection) {
-    const std::optional<LoraOptions> options = choose(projection->name);
+    const std::optional<LoraOptions> options = choose(*projection);
     if (!options) continue;
     const int64_t rank = options->rank;
-    const int64_t inputs = projection->weight->shape().back();
-    const Scope beside = model.root()[projection->name].in(*projection->unit);
-
-    Source up = Source::whole(beside.name_of("lora_B.weight"), {projection->outputs, rank}, {});
-    if (projection->in_head) {
-      const Source& slice = projection->weight->sources().front();
-      up.shape.front() = slice.shape.front();
-      up.first = slice.first / inputs * rank;
-    }
-    if (up.first > 0) {
+    const auto& [name, unit, weight, shape, outputs, inputs, kind, unset] = *projection;
+    const Scope beside = model.root()[name].in(*unit);
+    if (projection != projections.begin() && std::prev(projection)->name == name) {
       projection->adapter = std::prev(projection)->adapter;
     } else {
       // All slices of a head share this, and need its result before the first of them is there.
-      const Scope own = projection->in_head ? beside.new_unit() : beside;
+      const Scope own = kind == Projection::head ? beside.new_unit() : beside;
       // The spread of PEFT's uniform values.
-      const Init init{.std = 1 / std::sqrt(3.0F * static_cast<float>(inputs))};
-      projection->adapter = {*options, &own.unit(), &own.parameter("lora_A.weight", {rank, inputs}, init)};
+      const Init init{.std = 1 / std::sqrt(3.0F * static_cast<float>(shape.back()))};
+      const Source down = Source::whole(own.name_of("lora_A.weight"), {rank, shape.back()}, init);
+      projection->adapter = {
+          .options = *options,
+          .unit = &own.unit(),
+          .down = &own.parameter({rank, inputs.count}, {down.columns(inputs.first, inputs.count)}, inputs.parts),
+          .first_input = inputs.first};
     }
-    projection->adapter->up = &beside.parameter({projection->outputs, rank}, {up});
+    const Source up = Source::whole(beside.name_of("lora_B.weight"), {shape.front(), rank}, {});
+    projection->adapter->up =
+        &beside.parameter({outputs.count, rank}, {up.rows(outputs.first, outputs.count)}, outputs.parts);
   }
 }
 

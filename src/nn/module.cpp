@@ -1,3 +1,5 @@
+#include <set>
+
 #include <shale/nn/module.h>
 #include <shale/runtime/error.h>
 
@@ -6,11 +8,12 @@ namespace {
 
 std::vector<const Source*> tensors_of(const std::deque<Unit>& units, bool only_trained) {
   std::vector<const Source*> tensors;
+  std::set<std::string_view> seen;
   for (const Unit& unit : units) {
     for (const Parameter& parameter : unit.parameters()) {
       if (only_trained && !parameter.trained()) continue;
       for (const Source& source : parameter.sources()) {
-        if (source.first == 0) tensors.push_back(&source);
+        if (seen.insert(source.names.front()).second) tensors.push_back(&source);
       }
     }
   }
@@ -30,6 +33,18 @@ Scope Scope::new_unit() const {
   return {*module_, prefix_, &module_->units_.emplace_back(prefix_)};
 }
 
+Scope Scope::new_unit_of_experts() const {
+  module_->check_open(prefix_);
+  return {*module_, prefix_, &module_->units_.emplace_back(prefix_, &unit())};
+}
+
+const Partition& Scope::partition() const { return module_->partition_; }
+
+Role Scope::role() const {
+  const auto found = module_->roles_.find(prefix_.substr(prefix_.rfind('.') + 1));
+  return found == module_->roles_.end() ? Role{} : found->second;
+}
+
 Unit& Scope::unit() const {
   if (unit_ == nullptr) throw Error("'{}' is in no unit: declare it under Scope::new_unit()", prefix_);
   return *unit_;
@@ -39,13 +54,14 @@ Parameter& Scope::parameter(const std::string& name, const Shape& shape, Init in
   return parameter(shape, {Source::whole(name_of(name), shape, init)});
 }
 
-Parameter& Scope::parameter(Shape shape, std::vector<Source> sources) const {
+Parameter& Scope::parameter(Shape shape, std::vector<Source> sources, int parts) const {
   module_->check_open(prefix_);
-  return unit().parameters().emplace_back(std::move(shape), std::move(sources));
+  return unit().parameters().emplace_back(std::move(shape), std::move(sources), parts);
 }
 
-Projection& Scope::projection(Parameter& weight, int64_t outputs) const {
-  return module_->projections().emplace_back(Projection{prefix_, &unit(), &weight, outputs});
+Projection& Scope::projection(Parameter& weight, Shape shape, Cut outputs, Cut inputs, Projection::Kind kind) const {
+  return module_->projections().emplace_back(
+      Projection{prefix_, &unit(), &weight, std::move(shape), outputs, inputs, kind});
 }
 
 std::vector<const Source*> Module::tensors() const { return tensors_of(units_, false); }

@@ -6,11 +6,11 @@
 
 namespace shale {
 
-Parameter::Parameter(Shape shape, std::vector<Source> sources)
-    : shape_(std::move(shape)), sources_(std::move(sources)) {
+Parameter::Parameter(Shape shape, std::vector<Source> sources, int parts)
+    : shape_(std::move(shape)), sources_(std::move(sources)), parts_(parts) {
   if (sources_.empty()) throw Error("a parameter cannot be declared without a source");
   int64_t filled = 0;
-  for (const Source& source : sources_) filled += source.count;
+  for (const Source& source : sources_) filled += source.part.count;
   if (filled != size()) throw Error("the sources of {} fill {} of its {} elements", name(), filled, size());
 }
 

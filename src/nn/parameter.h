@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <shale/runtime/tensor.h>
+#include <shale/runtime/window.h>
 
 namespace shale {
 
@@ -13,24 +15,36 @@ struct Init {
   float std = 0;
 };
 
-// A key for random draws that belong to one name.
-inline uint64_t key_for(uint64_t key, std::string_view name) {
-  for (const char letter : name) key = random_bits(key, static_cast<unsigned char>(letter));
-  return key;
-}
+// A larger tensor that some files have in place of one, which starts at element `offset` of it.
+struct Alias {
+  std::string name;
+  Shape shape;
+  int64_t offset = 0;
+};
 
-// A run of elements of one of a checkpoint's tensors.
+// Some elements of one of a checkpoint's tensors.
 struct Source {
   // Hugging Face's name. A tied tensor has several.
   std::vector<std::string> names;
   // Of the whole tensor.
   Shape shape;
-  int64_t first = 0;
-  int64_t count = 0;
+  Window part;
   Init init;
+  std::optional<Alias> alias;
 
   static Source whole(std::string name, const Shape& shape, Init init) {
-    return {{std::move(name)}, shape, 0, element_count(shape), init};
+    return {{std::move(name)}, shape, {0, element_count(shape)}, init};
+  }
+  // Of a whole vector or matrix.
+  Source rows(int64_t first, int64_t count) const {
+    Source some = *this;
+    some.part = {first * (part.count / shape.front()), count * (part.count / shape.front())};
+    return some;
+  }
+  Source columns(int64_t first, int64_t count) const {
+    Source some = *this;
+    if (count < shape.back()) some.part = {first, shape.front() * count, count, shape.back()};
+    return some;
   }
 };
 
@@ -50,7 +64,7 @@ enum class Keeping : uint8_t { trained, frozen, nf4 };
 // holds the weights lends it a value and a gradient while its unit runs.
 class Parameter {
  public:
-  Parameter(Shape shape, std::vector<Source> sources);
+  Parameter(Shape shape, std::vector<Source> sources, int parts = 1);
   Parameter(const Parameter&) = delete;
   Parameter& operator=(const Parameter&) = delete;
 
@@ -59,6 +73,8 @@ class Parameter {
   int64_t size() const { return element_count(shape_); }
   const std::vector<Source>& sources() const { return sources_; }
   void add_name(const std::string& name);
+  // How many different parts of its tensors the tensor ranks have; 1 if all have the whole.
+  int parts() const { return parts_; }
   Keeping keeping() const { return keeping_; }
   bool trained() const { return keeping_ == Keeping::trained; }
   void keep(Keeping keeping) { keeping_ = keeping; }
@@ -75,6 +91,7 @@ class Parameter {
  private:
   Shape shape_;
   std::vector<Source> sources_;
+  int parts_;
   Keeping keeping_ = Keeping::trained;
   Tensor value_;
   GradientSlot gradient_{};

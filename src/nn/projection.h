@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include <shale/nn/partition.h>
 #include <shale/nn/unit.h>
 
 namespace shale {
@@ -19,6 +20,8 @@ struct Adapter {
   const Unit* unit;
   Parameter* down;
   Parameter* up;
+  // Of this rank's inputs, among the layer's.
+  int64_t first_input = 0;
 
   // All of that but the product with `up`.
   Variable narrow(const Variable& x) const;
@@ -26,11 +29,16 @@ struct Adapter {
 
 // What PyTorch calls a linear layer. Here it is some rows of a weight, or one slice of a head.
 struct Projection {
+  enum Kind : uint8_t { dense, head, router, expert };
+
   std::string name;
   Unit* unit;
   Parameter* weight;
-  int64_t outputs;
-  bool in_head = false;
+  // Of the whole layer: outputs and inputs; and this rank's, or this slice's, part of each.
+  Shape shape;
+  Cut outputs;
+  Cut inputs;
+  Kind kind = dense;
   std::optional<Adapter> adapter;
 };
 

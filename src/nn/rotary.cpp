@@ -13,11 +13,13 @@ float eps_of(const std::optional<RmsNorm>& norm) { return norm ? norm->eps() : 0
 
 }  // namespace
 
-Rotary::Rotary(Device& device, std::span<const int32_t> offsets, std::span<const float> frequencies, float scale)
+Rotary::Rotary(Device& device, std::span<const int32_t> offsets, std::span<const float> frequencies, float scale,
+               std::span<const int32_t> starts)
     : cos_(device, DType::f32, {offsets.back(), std::ssize(frequencies)}), sin_(tensor_like(cos_)) {
   std::vector<int32_t> positions(offsets.back());
   for (size_t sequence = 0; sequence + 1 < offsets.size(); ++sequence) {
-    std::iota(positions.begin() + offsets[sequence], positions.begin() + offsets[sequence + 1], 0);
+    std::iota(positions.begin() + offsets[sequence], positions.begin() + offsets[sequence + 1],
+              starts.empty() ? 0 : starts[sequence]);
   }
   const Tensor device_positions = Tensor::upload(device, positions);
   const Tensor device_frequencies = Tensor::upload(device, frequencies);

@@ -11,7 +11,8 @@ namespace shale {
 // What the random draws of a pass follow from.
 struct Noise {
   uint64_t key = 0;
-  // For each token, its place among those of the whole step, which is the same in any layout.
+  // For each token, its place among those of the whole step, which is the same in any layout. None if the model
+  // draws nothing.
   Tensor tokens;
 };
 
@@ -24,13 +25,14 @@ class Tape {
   Recompute recompute() const { return recompute_; }
   const Noise& noise() const { return noise_; }
 
-  // Both give the same random draws as this tape. The second saves nothing.
-  Tape nested() const { return Tape(Recompute::none, noise_); }
-  Tape forgetful() const {
-    Tape tape = nested();
-    tape.records_ = false;
-    return tape;
-  }
+  bool records() const { return records_; }
+  bool replays() const { return replays_; }
+
+  // For ops whose work backward will do again, and for doing it again. Both give the same random draws as this.
+  Tape forgetful() const { return {Recompute::none, noise_, false, replays_}; }
+  Tape replaying() const { return {Recompute::none, noise_, true, true}; }
+  // For ops on other rows than this tape's.
+  Tape for_rows(Tensor tokens) const { return {recompute_, {noise_.key, std::move(tokens)}, records_, replays_}; }
 
   void record(std::function<void()> step) {
     if (records_) steps_.push_back(std::move(step));
@@ -46,9 +48,13 @@ class Tape {
   }
 
  private:
+  Tape(Recompute recompute, Noise noise, bool records, bool replays)
+      : recompute_(recompute), noise_(std::move(noise)), records_(records), replays_(replays) {}
+
   Recompute recompute_;
   Noise noise_;
   bool records_ = true;
+  bool replays_ = false;
   std::vector<std::function<void()>> steps_;
 };
 

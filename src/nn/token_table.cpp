@@ -3,6 +3,7 @@
 #include <shale/kernels/arithmetic.h>
 #include <shale/kernels/launch.h>
 #include <shale/kernels/rows.h>
+#include <shale/nn/sum_across.h>
 #include <shale/nn/token_table.h>
 
 namespace shale {
@@ -46,27 +47,36 @@ void add_to_rows(const TokenTable::Slice& slice, const Occurrences& occurrences,
 
 }  // namespace
 
-TokenTable::TokenTable(const Scope& scope, int64_t tokens, int64_t width, float init_std, int64_t slice_size) {
+TokenTable::TokenTable(const Scope& scope, int64_t tokens, int64_t width, float init_std, int64_t slice_size)
+    : tokens_(tokens), share_(scope.partition().tensor) {
   constexpr int64_t most_slices = 16;
   // GEMMs work in tiles of this many rows.
   constexpr int64_t row_grain = 128;
-  const int64_t count = std::clamp<int64_t>(ceil_div(tokens * width, slice_size), 1, most_slices);
-  const int64_t slice_rows = round_up(ceil_div(tokens, count), row_grain);
-  for (int64_t first = 0; first < tokens; first += slice_rows) {
-    const int64_t rows = smaller(slice_rows, tokens - first);
-    const Source source{{scope.name_of("weight")}, {tokens, width}, first * width, rows * width, {.std = init_std}};
-    const Scope own = scope.new_unit();
-    slices_.push_back({&own.unit(), &own.parameter({rows, width}, {source}), first, rows});
+  const Cut own = cut();
+  const int64_t count = std::clamp<int64_t>(ceil_div(own.count * width, slice_size), 1, most_slices);
+  const int64_t slice_rows = round_up(ceil_div(own.count, count), row_grain);
+  const Source whole = Source::whole(scope.name_of("weight"), {tokens, width}, {.std = init_std});
+  for (int64_t first = own.first; first < own.first + own.count; first += slice_rows) {
+    const int64_t rows = smaller(slice_rows, own.first + own.count - first);
+    const Scope slice = scope.new_unit();
+    slices_.push_back(
+        {&slice.unit(), &slice.parameter({rows, width}, {whole.rows(first, rows)}, own.parts), first, rows});
   }
+}
+
+Cut TokenTable::cut_of(int rank) const {
+  // Whole multiples of 8 keep the logits aligned.
+  return Cut::of(tokens_, tokens_ >= 64 * share_.count() ? 8 : 1, rank, share_.count());
 }
 
 TokenTable TokenTable::as_head(const Scope& scope) const {
   TokenTable head = *this;
   for (Slice& slice : head.slices_) {
     if (slice.weight->name() != scope.name_of("weight")) slice.weight->add_name(scope.name_of("weight"));
-    Projection& projection = scope.in(*slice.unit).projection(*slice.weight, slice.rows);
-    projection.in_head = true;
-    slice.projection = &projection;
+    const int64_t width = slice.weight->shape().back();
+    slice.projection = &scope.in(*slice.unit)
+                            .projection(*slice.weight, {tokens_, width}, {slice.first, slice.rows, cut().parts},
+                                        {0, width, 1}, Projection::head);
   }
   return head;
 }
@@ -85,14 +95,15 @@ Variable TokenTable::look_up(std::span<const int32_t> ids, Tape* tape, std::opti
     if (!rows) {
       indices = Tensor::upload(weight.device(), ids);
       rows = Tensor(weight.device(), weight.dtype(), {std::ssize(ids), weight.columns()});
+      if (share_.count() > 1) kernels::clear(rows.device(), rows);
     }
     kernels::launch<kernels::TakeRows>(rows.device(), rows.dtype(), {rows.rows(), rows.columns()}, weight, indices,
                                        rows, slice.first, slice.rows, rows.columns());
     slice.unit->residence().release();
   }
 
-  if (tape == nullptr || !slices_.front().weight->trained()) return Variable::constant(rows, tape);
-  Variable result(rows, tape);
+  if (tape == nullptr || !slices_.front().weight->trained()) return sum_across(share_, Variable::constant(rows, tape));
+  const Variable result(rows, tape);
   for (const Slice& slice : slices_) slice.unit->residence().expect_gradients();
   // Recorded directly, because the slices' gradients are reduced even if none comes here.
   tape->record([slices = slices_, occurrences = Occurrences(ids, pad_id), gradient = result.gradient()] {
@@ -103,7 +114,7 @@ Variable TokenTable::look_up(std::span<const int32_t> ids, Tape* tape, std::opti
     }
     gradient->replace({});
   });
-  return result;
+  return sum_across(share_, result);
 }
 
 }  // namespace shale

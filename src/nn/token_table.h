@@ -26,7 +26,11 @@ class TokenTable {
   // This table as the head that `scope` names. If it was declared under another name, the two are tied.
   TokenTable as_head(const Scope& scope) const;
 
-  int64_t tokens() const { return slices_.back().first + slices_.back().rows; }
+  int64_t tokens() const { return tokens_; }
+  // The tensor ranks divide the rows, as evenly as they can.
+  const Share& share() const { return share_; }
+  Cut cut_of(int rank) const;
+  Cut cut() const { return cut_of(share_.index()); }
   const std::vector<Slice>& slices() const { return slices_; }
   // Throws unless it is the id of a row.
   void check_id(int32_t id) const;
@@ -35,6 +39,8 @@ class TokenTable {
   Variable look_up(std::span<const int32_t> ids, Tape* tape, std::optional<int64_t> pad_id = {}) const;
 
  private:
+  int64_t tokens_;
+  Share share_;
   std::vector<Slice> slices_;
 };
 

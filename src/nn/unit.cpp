@@ -10,7 +10,9 @@ Residence& Unit::residence() const {
   return *residence_;
 }
 
-bool Unit::trains() const { return std::ranges::any_of(parameters_, &Parameter::trained); }
+bool Unit::trains() const {
+  return std::ranges::any_of(parameters_, &Parameter::trained) || std::ranges::any_of(experts_, &Unit::trains);
+}
 
 Variable Unit::run(const Variable& input, const Function& forward) const {
   Residence& home = residence();

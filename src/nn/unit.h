@@ -15,6 +15,9 @@ class Residence {
   // Between these two, the parameters have values.
   virtual void fetch() = 0;
   virtual void release() = 0;
+  // Whether a fetch involves no other rank. Only then may it depend on data, and be announced by `prefetch`.
+  virtual bool is_local() const { return false; }
+  virtual void prefetch() {}
   // Forward announces each time that backward will open the gradients, so that the last time is known.
   virtual void expect_gradients() = 0;
   // Between these two, those that are trained have gradients to write.
@@ -25,12 +28,17 @@ class Residence {
 // Parameters that are fetched, released and reduced together: usually those of one block.
 class Unit {
  public:
-  explicit Unit(std::string name) : name_(std::move(name)) {}
+  // A unit of experts runs within the unit of its block.
+  explicit Unit(std::string name, Unit* block = nullptr) : name_(std::move(name)), holds_experts_(block != nullptr) {
+    if (block != nullptr) block->experts_.push_back(this);
+  }
 
   const std::string& name() const { return name_; }
   std::deque<Parameter>& parameters() { return parameters_; }
   const std::deque<Parameter>& parameters() const { return parameters_; }
 
+  bool holds_experts() const { return holds_experts_; }
+  // Its own parameters, or its experts'.
   bool trains() const;
 
   void reside_in(Residence* residence) { residence_ = residence; }
@@ -43,6 +51,8 @@ class Unit {
 
  private:
   std::string name_;
+  bool holds_experts_;
+  std::vector<const Unit*> experts_;
   std::deque<Parameter> parameters_;
   Residence* residence_ = nullptr;
 };

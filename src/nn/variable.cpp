@@ -55,7 +55,7 @@ Variable recomputed(Recompute level, const Variable& x, const Function& forward)
   if (x.tape() == nullptr || x.tape()->recompute() != level) return forward(x);
   Tape forgetful = x.tape()->forgetful();
   return Variable::fleeting_result(forward(x.kept_on(&forgetful)).value(), x.tape(), [x, forward](const Tensor& dy) {
-    Tape nested = x.tape()->nested();
+    Tape nested = x.tape()->replaying();
     const Variable y = forward(x.kept_on(&nested));
     y.gradient()->add(dy);
     nested.backward();

@@ -43,8 +43,13 @@ double AdamW::update(int64_t number, double rate, double gradient_scale) {
       .eps = static_cast<float>(options_.eps),
       .step_size = static_cast<float>(rate / (1 - std::pow(options_.beta1, step))),
       .rms_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(options_.beta2, step)))};
-  uint64_t key = random_bits(options_.seed, number);
   for (const Slot& slot : slots_) {
+    // All ranks that hold this part must round it alike.
+    uint64_t key = random_bits(key_for(random_bits(options_.seed, number), slot.shard.name), slot.shard.part.first);
+    if (const Slot* next = &slot + 1; &slot != &slots_.back()) {
+      for (const Shelf* shelf : {&next->shard.weight, &next->shard.gradient, &next->mean, &next->mean_square})
+        shelf->prefetch();
+    }
     by.kept = static_cast<float>(slot.shard.shape.size() > 1 ? 1 - rate * options_.weight_decay : 1);
     const Shelf& farthest = slot.mean.lies_on(updater_) ? slot.shard.weight : slot.mean;
     farthest.each_piece(updater_, [&](int64_t first, int64_t count) {

@@ -5,17 +5,18 @@
 
 #include <shale/io/store_room.h>
 #include <shale/runtime/communicator.h>
+#include <shale/runtime/window.h>
 
 namespace shale {
 
-// This rank's part of one of a checkpoint's tensors, from its element `first`. Both arrays are of one dtype.
+// This rank's part of one of a checkpoint's tensors. Both arrays are of one dtype.
 struct ParameterShard {
   Shelf weight;
   Shelf gradient;
   // Of the whole.
   Shape shape;
   std::string name;
-  int64_t first = 0;
+  Window part;
   // Of the ranks that hold the same part, one answers for it: in the norm, and in a checkpoint.
   bool owned = true;
 };
@@ -28,7 +29,7 @@ struct AdamWOptions {
   double weight_decay = 0.1;
   // Of the norm over all ranks; 0 for no clipping.
   double clip_norm = 1.0;
-  // For rounding, when the state is bf16. Ranks that hold the same parts must have the same.
+  // For rounding, when the state is bf16.
   uint64_t seed = 0;
   // Of the moments. Unless it is the device, the host does the update.
   Place place = Place::device;

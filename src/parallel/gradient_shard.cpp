@@ -26,7 +26,7 @@ void GradientShard::open() {
   if (std::exchange(complete_, false)) {
     // A use that nobody announced. Every replica has the sum so far, which must count once.
     device.compute_stream().wait_for(device.reduce_stream());
-    has_gradient_ = sharding_.mesh.replicas().rank() == 0;
+    has_gradient_ = sharding_.replicas().rank() == 0;
   }
   const bool accumulate = direct() ? has_gradient_ : static_cast<bool>(bucket_);
   if (!bucket_) {
@@ -44,7 +44,7 @@ std::optional<Reduction> GradientShard::close(bool last) {
   complete_ = last;
   const Tensor bucket = std::exchange(bucket_, {});
   const bool adds = std::exchange(has_gradient_, true) && !direct();
-  const bool shares = last && sharding_.mesh.replicas().size() > 1;
+  const bool shares = last && sharding_.replicas().size() > 1;
   if (direct() && !shares) return std::nullopt;
 
   Device& device = sharding_.device();
@@ -69,7 +69,7 @@ void GradientShard::reduce(const Tensor& bucket, const Tensor& room, bool adds, 
     device.run(kernels::make_launch<kernels::AddStoredGradient>(room.dtype(), chunks.grid(), room, sum, chunks),
                stream);
   }
-  if (shares) sharding_.mesh.replicas().all_reduce(sum, stream);
+  if (shares) sharding_.replicas().all_reduce(sum, stream);
   if (straight) return;
   rounding_key_ = random_bits(rounding_key_, 0);
   device.run(kernels::make_launch<kernels::AddGradient>(room.dtype(), chunks.grid(), sum, room, chunks, adds && !shares,

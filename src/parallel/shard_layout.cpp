@@ -31,9 +31,9 @@ std::vector<ShardLayout::Span> ShardLayout::spans_of(int rank) const {
     int64_t offset = offsets_[parameter];
     for (const Source& source : parameters_[parameter]->sources()) {
       const int64_t begin = larger(offset, shard_begin);
-      const int64_t end = smaller(offset + source.count, shard_begin + shard_size_);
-      if (end > begin) spans.push_back({&source, source.first + begin - offset, end - begin, begin - shard_begin});
-      offset += source.count;
+      const int64_t end = smaller(offset + source.part.count, shard_begin + shard_size_);
+      if (end > begin) spans.push_back({&source, source.part.slice(begin - offset, end - begin), begin - shard_begin});
+      offset += source.part.count;
     }
   }
   return spans;

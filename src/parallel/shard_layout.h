@@ -10,12 +10,10 @@ namespace shale {
 // updating and exporting all go by this.
 class ShardLayout {
  public:
-  // A run of a checkpoint's tensor that one rank owns.
+  // What of a checkpoint's tensor one rank owns.
   struct Span {
     const Source* source;
-    // Counted from the start of the whole tensor.
-    int64_t first;
-    int64_t count;
+    Window part;
     int64_t shard_offset;
   };
 

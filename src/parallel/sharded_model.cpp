@@ -6,33 +6,40 @@ namespace shale {
 // The buckets of one unit.
 class ShardedModel::Host final : public Residence {
  public:
+  struct Trained {
+    const WeightShard* weights;
+    std::optional<GradientShard> gradient;
+  };
+
   Host(ShardedModel& model, Unit& unit) : model_(model), unit_(unit) {
-    for (const Keeping keeping : {Keeping::trained, Keeping::frozen, Keeping::nf4}) {
-      std::vector<Parameter*> alike;
-      for (Parameter& parameter : unit.parameters()) {
-        if (parameter.keeping() == keeping) alike.push_back(&parameter);
-      }
-      if (alike.empty()) continue;
-      weights_.push_back(&model.weights_.emplace_back(std::move(alike), model.sharding_));
-      size_ += weights_.back()->layout().size();
+    std::map<std::pair<Keeping, int>, std::vector<Parameter*>> buckets;
+    for (Parameter& parameter : unit.parameters())
+      buckets[{parameter.keeping(), parameter.parts()}].push_back(&parameter);
+    for (auto& [kind, parameters] : buckets) {
+      const Sharding sharding{model.store_, model.options_, model.mesh_.holders_of(unit, *parameters.front())};
+      WeightShard& bucket = model.weights_.emplace_back(std::move(parameters), sharding);
+      weights_.push_back(&bucket);
+      size_ += bucket.layout().size();
+      if (bucket.trained()) trained.push_back({&bucket});
+      if (bucket.trained() && model.options_.training)
+        trained.back().gradient.emplace(bucket.layout(), bucket.sharding());
     }
-    if (trained() != nullptr && model.sharding_.options.training)
-      gradient.emplace(trained()->layout(), model.sharding_);
     unit_.reside_in(this);
   }
   ~Host() override { unit_.reside_in(nullptr); }
 
   int64_t size() const { return size_; }
-  const WeightShard* trained() const { return unit_.trains() ? weights_.front() : nullptr; }
 
-  void prefetch() {
+  bool is_local() const override { return weights_.empty() || weights_.front()->sharding().ranks().size() == 1; }
+  void prefetch() override {
     for (WeightShard* bucket : weights_) bucket->prefetch();
   }
   void fetch() override {
     range_ = model_.device().annotate(unit_.name());
     prefetch();
     for (WeightShard* bucket : weights_) bucket->fetch();
-    model_.prefetch_after(*this);
+    // Which of those are fetched depends on the data, so their order cannot be learnt.
+    if (!unit_.holds_experts() || !is_local()) model_.prefetch_after(*this);
   }
   void release() override {
     for (WeightShard* bucket : weights_) bucket->release();
@@ -41,21 +48,32 @@ class ShardedModel::Host final : public Residence {
 
   void expect_gradients() override { ++expected_; }
   void open_gradients() override {
-    if (!model_.sharding_.options.training) throw Error("{} was not sharded for training", unit_.name());
-    if (!gradient) return;
-    // One bucket is reduced while the next is filled.
-    model_.await_reductions(1);
-    gradient->open();
+    if (!model_.options_.training) throw Error("{} was not sharded for training", unit_.name());
+    // One unit is reduced while the next is filled.
+    if (!trained.empty()) model_.await_reductions(1);
+    for (Trained& bucket : trained) bucket.gradient->open();
   }
   void close_gradients() override {
     expected_ = larger(expected_ - 1, 0);
-    if (!gradient) return;
-    if (std::optional<Reduction> reduction = gradient->close(model_.in_last_pass_ && expected_ == 0)) {
-      model_.reductions_.push_back(*std::move(reduction));
+    std::vector<Reduction> started;
+    for (Trained& bucket : trained) {
+      if (auto reduction = bucket.gradient->close(model_.in_last_pass_ && expected_ == 0))
+        started.push_back(*std::move(reduction));
+    }
+    if (!started.empty()) model_.reductions_.push_back(std::move(started));
+  }
+
+  void forget_gradients(uint64_t key) {
+    expected_ = 0;
+    for (Trained& bucket : trained) {
+      // All ranks that hold a shard must round it alike.
+      const Source& first = bucket.weights->layout().parameters().front()->sources().front();
+      const uint64_t of_bucket = random_bits(key_for(key, first.names.front()), first.part.first);
+      bucket.gradient->forget(random_bits(of_bucket, bucket.weights->sharding().ranks().rank()));
     }
   }
 
-  std::optional<GradientShard> gradient;
+  std::vector<Trained> trained;
 
  private:
   ShardedModel& model_;
@@ -66,8 +84,9 @@ class ShardedModel::Host final : public Residence {
   std::shared_ptr<void> range_;
 };
 
-ShardedModel::ShardedModel(Module& model, StoreRoom& store, const Mesh& mesh, ShardOptions options)
-    : sharding_{store, mesh, std::move(options)} {
+ShardedModel::ShardedModel(Module& model, StoreRoom& store, Mesh& mesh, ShardOptions options)
+    : store_(store), mesh_(mesh), options_(std::move(options)) {
+  mesh.connect(model);
   for (Unit& unit : model.seal()) {
     largest_unit_ = larger(largest_unit_, hosts_.emplace_back(std::make_unique<Host>(*this, unit))->size());
   }
@@ -76,17 +95,18 @@ ShardedModel::ShardedModel(Module& model, StoreRoom& store, const Mesh& mesh, Sh
 ShardedModel::~ShardedModel() = default;
 
 std::vector<ParameterShard> ShardedModel::shards() const {
-  const Communicator& replicas = sharding_.mesh.replicas();
   std::vector<ParameterShard> shards;
   for (const auto& host : hosts_) {
-    const WeightShard* bucket = host->trained();
-    if (bucket == nullptr) continue;
-    for (const auto& [source, first, count, offset] : bucket->layout().spans_of(sharding_.ranks().rank())) {
-      // By name, so that the replicas take about equal shares.
-      const bool owned = static_cast<int>(key_for(first, source->names.front()) % replicas.size()) == replicas.rank();
-      shards.push_back({bucket->shelf().slice(offset, count),
-                        host->gradient ? host->gradient->shelf().slice(offset, count) : Shelf(), source->shape,
-                        source->names.front(), first, owned});
+    for (const auto& [weights, gradient] : host->trained) {
+      const Communicator& replicas = weights->sharding().replicas();
+      for (const auto& [source, part, offset] : weights->layout().spans_of(weights->sharding().ranks().rank())) {
+        // By name, so that the replicas take about equal shares.
+        const bool owned =
+            static_cast<int>(key_for(part.first, source->names.front()) % replicas.size()) == replicas.rank();
+        shards.push_back({weights->shelf().slice(offset, part.count),
+                          gradient ? gradient->shelf().slice(offset, part.count) : Shelf(), source->shape,
+                          source->names.front(), part, owned});
+      }
     }
   }
   return shards;
@@ -114,11 +134,7 @@ void ShardedModel::prefetch_after(Host& host) {
 
 void ShardedModel::begin_accumulation(int64_t step) {
   in_last_pass_ = false;
-  // Replicas must round alike.
-  uint64_t key = random_bits(random_bits(~sharding_.options.seed, sharding_.ranks().rank()), step);
-  for (const auto& host : hosts_) {
-    if (host->gradient) host->gradient->forget(key = random_bits(key, 1));
-  }
+  for (const auto& host : hosts_) host->forget_gradients(random_bits(~options_.seed, step));
 }
 
 void ShardedModel::end_pass() {
@@ -130,7 +146,7 @@ void ShardedModel::end_pass() {
 void ShardedModel::end_accumulation() {
   begin_last_pass();
   for (const auto& host : hosts_) {
-    if (!host->gradient || host->gradient->complete()) continue;
+    if (host->trained.empty() || host->trained.front().gradient->complete()) continue;
     // The last pass did not use the unit, and so adds zeros.
     host->open_gradients();
     host->close_gradients();
@@ -140,7 +156,7 @@ void ShardedModel::end_accumulation() {
 
 void ShardedModel::await_reductions(size_t left_under_way) {
   for (; reductions_.size() > left_under_way; reductions_.pop_front()) {
-    device().compute_stream().wait(reductions_.front().done);
+    device().compute_stream().wait(reductions_.front().back().done);
   }
 }
 

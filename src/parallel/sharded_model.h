@@ -15,13 +15,15 @@ namespace shale {
 class ShardedModel {
  public:
   // Seals the model and allocates the shards, with weights of zero.
-  ShardedModel(Module& model, StoreRoom& store, const Mesh& mesh, ShardOptions options);
+  ShardedModel(Module& model, StoreRoom& store, Mesh& mesh, ShardOptions options);
   ~ShardedModel();
   ShardedModel(const ShardedModel&) = delete;
   ShardedModel& operator=(const ShardedModel&) = delete;
 
-  const Sharding& sharding() const { return sharding_; }
-  Device& device() const { return sharding_.device(); }
+  StoreRoom& store() const { return store_; }
+  Device& device() const { return store_.device(); }
+  const Mesh& mesh() const { return mesh_; }
+  const ShardOptions& options() const { return options_; }
   std::deque<WeightShard>& weights() { return weights_; }
   // Of what is trained.
   std::vector<ParameterShard> shards() const;
@@ -43,7 +45,9 @@ class ShardedModel {
   void prefetch_after(Host& host);
   void await_reductions(size_t left_under_way);
 
-  Sharding sharding_;
+  StoreRoom& store_;
+  const Mesh& mesh_;
+  ShardOptions options_;
   std::deque<WeightShard> weights_;
   std::vector<std::unique_ptr<Host>> hosts_;
   int64_t largest_unit_ = 0;
@@ -52,7 +56,8 @@ class ShardedModel {
   std::vector<Host*> order_;
   size_t fetches_ = 0;
   bool in_last_pass_ = false;
-  std::deque<Reduction> reductions_;
+  // By unit.
+  std::deque<std::vector<Reduction>> reductions_;
 };
 
 }  // namespace shale

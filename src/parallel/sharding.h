@@ -34,14 +34,15 @@ struct ShardOptions {
   std::function<std::optional<InFile>(const Source&)> find_in_files;
 };
 
-// What all of a rank's shards share.
+// Where a bucket's shards are, and who else has them.
 struct Sharding {
   StoreRoom& store;
-  const Mesh& mesh;
-  ShardOptions options;
+  const ShardOptions& options;
+  Mesh::Holders holders;
 
   Device& device() const { return store.device(); }
-  Communicator& ranks() const { return mesh.shards(); }
+  Communicator& ranks() const { return holders.shards; }
+  Communicator& replicas() const { return holders.replicas; }
   Tensor own_part(const Tensor& whole) const {
     const int64_t size = whole.size() / ranks().size();
     return whole.slice_columns(ranks().rank() * size, size);

@@ -49,12 +49,14 @@ std::optional<Shelf> WeightShard::shelf_in_files() const {
   if (keeping_ != Keeping::frozen || options.weights != Place::disk || !options.find_in_files) return std::nullopt;
   std::optional<DType> dtype;
   std::vector<Shelf::Extent> extents;
-  for (const auto& [source, first, count, offset] : layout_.spans_of(sharding_.ranks().rank())) {
+  for (const auto& [source, part, offset] : layout_.spans_of(sharding_.ranks().rank())) {
     const std::optional<InFile> found = options.find_in_files(*source);
-    if (!found || dtype.value_or(found->dtype) != found->dtype) return std::nullopt;
+    if (!found || part.has_narrow_runs() || dtype.value_or(found->dtype) != found->dtype) return std::nullopt;
     dtype = found->dtype;
     const int64_t width = size_of(*dtype);
-    extents.push_back({found->file, found->offset + first * width, offset * width, count * width});
+    part.each_run([&, start = offset](int64_t at, int64_t first, int64_t count) {
+      extents.push_back({found->file, found->offset + first * width, (start + at) * width, count * width});
+    });
   }
   // Kernels convert only to and from fp32.
   if (dtype && dtype != options.compute && dtype != DType::f32 && options.compute != DType::f32) return std::nullopt;
@@ -71,10 +73,11 @@ void WeightShard::fill(const Filler& filler) {
     const Tensor room = piece.room_on(device, Use::workspace);
     const Tensor values = quantized() ? Tensor(device, DType::f32, {size}, Use::workspace) : room;
     if (quantized() || !piece.lies_on(device)) kernels::clear(device, values);
-    for (const auto& [source, first, count, offset] : spans) {
+    for (const auto& [source, part, offset] : spans) {
       const int64_t from = larger(offset, begin);
-      const int64_t to = smaller(offset + count, begin + size);
-      if (from < to) filler(*source, first + from - offset, values.slice_columns(from - begin, to - from));
+      const int64_t to = smaller(offset + part.count, begin + size);
+      if (from < to)
+        filler(*source, part.slice(from - offset, to - from), values.slice_columns(from - begin, to - from));
     }
     if (quantized()) {
       kernels::launch<kernels::QuantizeNf4>(device, DType::f32, {size / nf4_block, nf4_block},

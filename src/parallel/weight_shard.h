@@ -8,11 +8,12 @@ namespace shale {
 // One rank's shard of a bucket: those parameters of a unit that are kept alike. ShardedModel decides when it travels.
 class WeightShard {
  public:
-  // Sets a flat tensor to elements `first` onward of the source's tensor, in the order of the compute stream.
-  using Filler = std::function<void(const Source& source, int64_t first, const Tensor& values)>;
+  // Sets a flat tensor to a part of the source's tensor, in the order of the compute stream.
+  using Filler = std::function<void(const Source& source, const Window& part, const Tensor& values)>;
 
   WeightShard(std::vector<Parameter*> parameters, const Sharding& sharding);
 
+  const Sharding& sharding() const { return sharding_; }
   const ShardLayout& layout() const { return layout_; }
   bool trained() const { return keeping_ == Keeping::trained; }
   // Flat, with the layout's padding.
@@ -35,7 +36,7 @@ class WeightShard {
   bool quantized() const { return keeping_ == Keeping::nf4; }
   DType travelling_dtype() const { return quantized() ? DType::u8 : sharding_.options.compute; }
 
-  const Sharding& sharding_;
+  Sharding sharding_;
   ShardLayout layout_;
   Keeping keeping_;
   Shelf shelf_;

@@ -12,9 +12,8 @@ void check_summable(View values, const char* call) {
 
 }  // namespace
 
-std::unique_ptr<Communicator> Communicator::group(int size, int stride) {
-  const int rank = rank_ / stride % size;
-  std::unique_ptr<Communicator> group = split(rank_ - rank * stride, rank, size);
+std::unique_ptr<Communicator> Communicator::group(int color, int rank, int size) {
+  std::unique_ptr<Communicator> group = split(color, rank, size);
   group->report_to(watchdog_);
   return group;
 }
@@ -41,6 +40,24 @@ void Communicator::all_reduce(View values, Stream& stream) {
   check_summable(values, "all_reduce");
   if (size_ > 1) queue_all_reduce(values, stream);
   report("an all-reduce", values, 2, stream);
+}
+
+void Communicator::all_to_all(View sent, std::span<const int64_t> sent_rows, View received,
+                              std::span<const int64_t> received_rows, Stream& stream) {
+  std::vector<Exchange> exchanges;
+  int64_t sent_so_far = 0;
+  int64_t received_so_far = 0;
+  for (int peer = 0; peer < size_; ++peer) {
+    exchanges.push_back(
+        {sent.slice_rows(sent_so_far, sent_rows[peer]), received.slice_rows(received_so_far, received_rows[peer])});
+    sent_so_far += sent_rows[peer];
+    received_so_far += received_rows[peer];
+  }
+  if (sent_so_far != sent.rows || received_so_far != received.rows || !sent.contiguous() || !received.contiguous()) {
+    throw Error("all_to_all: the counts do not cover {} and {} contiguous rows", sent.rows, received.rows);
+  }
+  queue_all_to_all(exchanges, stream);
+  report("an all-to-all", sent, 1, stream);
 }
 
 void Communicator::report(const char* collective, View values, int rounds, Stream& stream) {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <span>
+#include <vector>
+
 #include <shale/runtime/stream.h>
 #include <shale/runtime/view.h>
 
@@ -22,8 +25,8 @@ class Communicator {
   // From now on, it is told of every collective.
   void report_to(Watchdog* watchdog) { watchdog_ = watchdog; }
 
-  // Collective. The `size` ranks, `stride` apart, that this one is among.
-  std::unique_ptr<Communicator> group(int size, int stride);
+  // Collective. The `size` ranks that give the same `color`, among which this one is `rank`.
+  std::unique_ptr<Communicator> group(int color, int rank, int size);
   // By this rank so far, as in a ring.
   int64_t bytes_sent() const { return bytes_sent_; }
 
@@ -35,13 +38,23 @@ class Communicator {
   // Sets `mine` to the sum of this rank's part of every rank's `whole`. It may be that part of `whole` itself.
   void reduce_scatter(View whole, View mine, Stream& stream);
   void all_reduce(View values, Stream& stream);
+  // Sends each rank in turn its number of rows of `sent`, and receives in the same way.
+  void all_to_all(View sent, std::span<const int64_t> sent_rows, View received, std::span<const int64_t> received_rows,
+                  Stream& stream);
+
+ protected:
+  // With one other rank, or with this one itself.
+  struct Exchange {
+    View sent;
+    View received;
+  };
 
  private:
-  // Ranks of one color form a communicator of `size`, in which this one is `rank`.
   virtual std::unique_ptr<Communicator> split(int color, int rank, int size) = 0;
   virtual void queue_all_gather(View mine, View whole, Stream& stream) = 0;
   virtual void queue_reduce_scatter(View whole, View mine, Stream& stream) = 0;
   virtual void queue_all_reduce(View values, Stream& stream) = 0;
+  virtual void queue_all_to_all(const std::vector<Exchange>& exchanges, Stream& stream) = 0;
 
   void check_part(View mine, View whole, const char* call) const;
   void report(const char* collective, View values, int rounds, Stream& stream);

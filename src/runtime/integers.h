@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 // Marks code that nvcc compiles for the GPU as well as for the host.
 #ifdef __CUDACC__
@@ -33,6 +34,12 @@ SHALE_SHARED constexpr uint64_t scramble(uint64_t bits) {
 // Draw number `counter` of the random sequence `key`. Having no state, it gives the same on any rank, in any order.
 SHALE_SHARED constexpr uint64_t random_bits(uint64_t key, uint64_t counter) {
   return scramble(scramble(key) + (counter + 1) * 0x9e3779b97f4a7c15ULL);
+}
+
+// A key for random draws that belong to one name.
+inline uint64_t key_for(uint64_t key, std::string_view name) {
+  for (const char letter : name) key = random_bits(key, static_cast<unsigned char>(letter));
+  return key;
 }
 
 }  // namespace shale

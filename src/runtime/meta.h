@@ -31,6 +31,7 @@ class MetaCommunicator final : public Communicator {
   void queue_all_gather(View /*mine*/, View /*whole*/, Stream& /*stream*/) override {}
   void queue_reduce_scatter(View /*whole*/, View /*mine*/, Stream& /*stream*/) override {}
   void queue_all_reduce(View /*values*/, Stream& /*stream*/) override {}
+  void queue_all_to_all(const std::vector<Exchange>& /*exchanges*/, Stream& /*stream*/) override {}
 };
 
 }  // namespace shale

@@ -53,6 +53,13 @@ std::vector<float> Tensor::download() const {
   return values;
 }
 
+std::vector<int32_t> Tensor::download_integers(std::vector<int32_t> planned) const {
+  if (dtype() != DType::i32 || std::ssize(planned) != size())
+    throw Error("cannot download these as {} integers", planned.size());
+  device().download(data(), std::as_writable_bytes(std::span(planned)));
+  return planned;
+}
+
 Device& Tensor::device() const {
   if (device_ == nullptr) throw Error("this tensor was never given a value");
   return *device_;

@@ -28,6 +28,9 @@ class Tensor {
   static Tensor upload(Device& device, std::span<const int32_t> values);
   // Waits for the compute stream. The tensor must be contiguous and of a floating-point dtype.
   std::vector<float> download() const;
+  // How sizes that are data reach the host in mid-step. Meta has none, and gives `planned`, which has the tensor's
+  // size.
+  std::vector<int32_t> download_integers(std::vector<int32_t> planned) const;
 
   explicit operator bool() const { return device_ != nullptr; }
   operator View() const { return view_; }

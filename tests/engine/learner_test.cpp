@@ -1,4 +1,6 @@
 // Whole training steps on real MPI ranks, with the streams ordered in every way that their events allow.
+#include <numeric>
+
 #include <gtest/gtest.h>
 
 #include "engine/trainee.h"
@@ -9,18 +11,19 @@ namespace {
 struct Trace {
   // Each step's loss and norm.
   std::vector<double> steps;
-  std::map<std::pair<std::string, int64_t>, std::vector<float>> weights;
+  std::map<std::string, std::map<int64_t, float>> weights;
 
   bool operator==(const Trace&) const = default;
 };
 
-Trace train(Device& device, const Recipe& recipe) {
+// Alone, it takes the rows of `groups` data-parallel ranks.
+Trace train(Device& device, const Recipe& recipe, int groups = 1) {
   Trainee trainee(device, recipe);
   Trace trace;
   for (int step = 1; step <= 3; ++step) {
-    StepBatches batches = draw_batches(step, recipe.alone ? 0 : world().rank());
-    for (int rank = 1; recipe.alone && rank < world().size(); ++rank) {
-      std::ranges::copy(draw_batches(step, rank).passes, std::back_inserter(batches.passes));
+    StepBatches batches = draw_batches(step, trainee.mesh.data_rank(), groups * trainee.mesh.data_size());
+    for (int rank = 1; rank < groups; ++rank) {
+      std::ranges::copy(draw_batches(step, rank, groups).passes, std::back_inserter(batches.passes));
     }
     const StepResult result = trainee.learner.step(batches, 0.01);
     trace.steps.insert(trace.steps.end(), {result.loss, result.grad_norm});
@@ -34,15 +37,23 @@ Recipe draw_recipe(std::mt19937& random) {
   const auto pick = [&]<class T>(std::initializer_list<T> values) { return values.begin()[random() % values.size()]; };
   Recipe recipe;
   recipe.shards.zero_stage = pick({1, 2, 3});
-  recipe.replicas = pick({1, 1, world().size() % 2 == 0 ? 2 : 1, world().size()});
+  const auto divisor_of = [&](int64_t whole) { return std::gcd(whole, pick({1, 1, 2, 12})); };
+  if (pick({true, false})) recipe.model = tiny_sparse();
+  recipe.mesh.tensor = divisor_of(std::gcd(world().size(), recipe.model.heads));
+  const int64_t data = world().size() / recipe.mesh.tensor;
+  recipe.mesh.replicas = divisor_of(data);
+  if (!recipe.model.sparse.empty())
+    recipe.mesh.expert = divisor_of(recipe.mesh.replicas == data ? data : data / recipe.mesh.replicas);
   recipe.shards.weights = pick({Place::device, Place::host, Place::disk});
   recipe.shards.gradients = pick({Place::device, Place::host, Place::disk});
   recipe.recompute = pick({Recompute::none, Recompute::selective, Recompute::full});
   if (pick({true, false})) return recipe;
   recipe.lora.fresh = {.rank = 3, .alpha = 5, .dropout = pick({0.0, 0.3})};
   if (pick({true, false})) recipe.lora.fresh.layers = {1};
+  if (pick({true, false})) recipe.lora.fresh.targets = {"k_proj", "up_proj", "down_proj", "lm_head"};
+  recipe.model.tied = recipe.lora.fresh.targets.empty();
   if (pick({true, false})) recipe.lora.fresh.modules_to_save = {"post_attention_layernorm"};
-  recipe.lora.quantize = pick({Quantization::none, Quantization::nf4});
+  if (recipe.mesh.tensor == 1) recipe.lora.quantize = pick({Quantization::none, Quantization::nf4});
   return recipe;
 }
 
@@ -61,30 +72,35 @@ TEST(Learner, AnyOrderThatTheEventsAllowGivesTheSameBits) {
 
 TEST(Learner, AnySettingsGiveTheResultOfOneRank) {
   std::mt19937 random(2);
-  for (int trial = 0; trial < 24; ++trial) {
+  for (int trial = 0; trial < 40; ++trial) {
     SCOPED_TRACE(trial);
     const Recipe recipe = draw_recipe(random);
-    const Trace wanted = train(*open_cpu(), {.lora = recipe.lora, .alone = true});
+    const Trace wanted = train(*open_cpu(), {.lora = recipe.lora, .alone = true, .model = recipe.model},
+                               world().size() / static_cast<int>(recipe.mesh.tensor));
     const Trace got = train(*open_cpu(), recipe);
     for (size_t i = 0; i < wanted.steps.size(); ++i) EXPECT_NEAR(got.steps[i], wanted.steps[i], 1e-5 * wanted.steps[i]);
     float worst = 0;
-    for (const auto& [place, values] : got.weights) {
-      const auto& [start, whole] = *std::prev(wanted.weights.upper_bound(place));
-      for (size_t i = 0; i < values.size(); ++i) {
-        worst = std::max(worst, std::abs(values[i] - whole.at(place.second - start.second + i)));
-      }
+    for (const auto& [name, values] : got.weights) {
+      const std::map<int64_t, float>& whole = wanted.weights.at(name);
+      for (const auto& [index, value] : values) worst = std::max(worst, std::abs(value - whole.at(index)));
     }
     // A step moves a weight by up to 0.01.
     EXPECT_LT(worst, 1e-5);
   }
 }
 
-TEST(Learner, ReplicasStayEqualBitForBitEvenWhenTheyRoundAtRandom) {
-  const Trace trace = train(*open_cpu(), {{DType::bf16, DType::bf16}, world().size()});
-  std::string bytes;
-  for (const auto& [place, values] : trace.weights)
-    bytes.append(reinterpret_cast<const char*>(values.data()), 4 * values.size());
-  for (const std::string& other : world().all_gather(bytes)) EXPECT_TRUE(other == bytes);
+TEST(Learner, CopiesStayEqualBitForBitEvenWhenTheyRoundAtRandom) {
+  const int tensor = world().size() % 2 == 0 ? 2 : 1;
+  const Trace trace = train(*open_cpu(), {{DType::bf16, DType::bf16}, {world().size() / tensor, tensor}});
+  // The tensor ranks all have the norms and the one key head.
+  for (const auto& [name, values] : trace.weights) {
+    std::string bytes;
+    for (const auto& [index, value] : values) bytes += fmt::format("{} ", value);
+    const std::vector<std::string> all = world().all_gather(bytes);
+    const bool whole = name.find("norm") != std::string::npos || name.find("k_proj") != std::string::npos;
+    for (int rank = whole ? 0 : world().rank() % tensor; rank < world().size(); rank += whole ? 1 : tensor)
+      EXPECT_TRUE(all[rank] == bytes) << name;
+  }
 }
 
 TEST(Learner, AccumulationSendsNoMoreThanTheStageRequires) {
@@ -92,7 +108,9 @@ TEST(Learner, AccumulationSendsNoMoreThanTheStageRequires) {
   untied.tied = false;
   const auto device = open_cpu();
   for (const int64_t stage : {0, 1, 2, 3}) {
-    Trainee trainee(*device, {{.compute = DType::bf16, .zero_stage = stage}, stage == 0 ? world().size() : 1}, untied);
+    Trainee trainee(*device, {.shards = {.compute = DType::bf16, .zero_stage = stage},
+                              .mesh = {stage == 0 ? world().size() : 1},
+                              .model = untied});
     trainee.learner.step(draw_batches(1), 0.01);
     const int64_t before = trainee.mesh.bytes_sent();
     trainee.learner.step(draw_batches(2), 0.01);
@@ -112,12 +130,11 @@ TEST(Learner, AccumulationSendsNoMoreThanTheStageRequires) {
 }
 
 TEST(Learner, RecomputationAndFreezingSaveWhatTheyShould) {
-  const auto cost = [](const Recipe& recipe) {
+  const auto cost = [](Recipe recipe) {
     const auto meta = open_meta(DeviceKind::cpu);
-    DecoderConfig deep = tiny;
-    deep.layers = 40;
-    deep.windows.assign(40, 0);
-    Trainee trainee(*meta, recipe, deep);
+    recipe.model.layers = 40;
+    recipe.model.windows.assign(40, 0);
+    Trainee trainee(*meta, recipe);
     trainee.learner.step(draw_batches(1, 0), 0.01);
     return std::pair(meta->held_at_peak()[static_cast<size_t>(Use::activations)], meta->flops());
   };
@@ -135,7 +152,7 @@ TEST(Learner, RecomputationAndFreezingSaveWhatTheyShould) {
 // Two units of ones.
 struct Pair {
   Pair(Device& device, int64_t replicas)
-      : ranks(device.connect(world())), mesh(*ranks, replicas), store(device, device, std::nullopt) {
+      : ranks(device.connect(world())), mesh(*ranks, {replicas}), store(device, device, std::nullopt) {
     for (const char* name : {"a", "b"}) {
       const Scope scope = model.root()[name].new_unit();
       weights.push_back(&scope.parameter("weight", {1000}, {.mean = 1}));

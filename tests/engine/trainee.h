@@ -34,14 +34,26 @@ inline const DecoderConfig tiny{.vocab = 517,
                                 .windows = {0, 5, 0},
                                 .rope = {std::vector<float>(8, 0.1F)}};
 
+// Four heads, and experts in two of the layers.
+inline DecoderConfig tiny_sparse() {
+  DecoderConfig config = tiny;
+  config.heads = 4;
+  config.kv_heads = 2;
+  config.out_bias = true;
+  config.moe = {12, 2, 10, true, {"mlp", "gate_proj", "up_proj", "down_proj"}};
+  config.sparse = {true, false, true};
+  config.balance_coefficient = 0.3F;
+  return config;
+}
+
 // Three passes, of which the second is empty on the last rank.
-inline StepBatches draw_batches(int step, int rank = world().rank()) {
+inline StepBatches draw_batches(int step, int rank = world().rank(), int ranks = world().size()) {
   std::mt19937 random(100 * step + rank);
   StepBatches batches{.targets = 100};
   int32_t place = 1000 * rank;
   for (int pass = 0; pass < 3; ++pass) {
     Batch& batch = batches.passes.emplace_back();
-    if (pass == 1 && rank == world().size() - 1) continue;
+    if (pass == 1 && rank == ranks - 1) continue;
     for (int row = 0; row < 2; ++row) {
       for (auto length = 2 + random() % 20; length > 0; --length) {
         batch.ids.push_back(static_cast<int32_t>(random() % tiny.vocab));
@@ -56,30 +68,36 @@ inline StepBatches draw_batches(int step, int rank = world().rank()) {
 
 struct Recipe {
   ShardOptions shards;
-  int64_t replicas = 1;
+  MeshShape mesh;
   Recompute recompute = Recompute::none;
   Config::Lora lora;
   // This rank alone, whatever the others do.
   bool alone = false;
+  DecoderConfig model = tiny;
 };
 
 struct Trainee {
-  Trainee(Device& device, const Recipe& recipe, const DecoderConfig& config = tiny)
-      : ranks(device.connect(world())->group(recipe.alone ? 1 : world().size(), 1)),
-        mesh(*ranks, recipe.replicas),
+  Trainee(Device& device, const Recipe& recipe)
+      : ranks(recipe.alone ? device.connect(world())->group(world().rank(), 0, 1) : device.connect(world())),
+        mesh(*ranks, recipe.mesh),
         store(device, *host, folder.path()),
-        model(config),
+        model(recipe.model, false,
+              {mesh.partition().tensor, mesh.partition().expert, recipe.shards.weights == Place::disk}),
         sharded(adapted(model, recipe.lora), store, mesh, recipe.shards),
         learner(model, sharded, {.eps = 1e-3}, recipe.recompute) {
     fit_threads_to_cores(world());
     for (WeightShard& shard : sharded.weights()) load_weights(shard, {}, 1);
   }
 
-  // This rank's trained weights, by tensor and first element.
-  std::map<std::pair<std::string, int64_t>, std::vector<float>> weights() const {
+  // This rank's trained weights, by tensor and element.
+  std::map<std::string, std::map<int64_t, float>> weights() const {
     sharded.device().synchronize();
-    std::map<std::pair<std::string, int64_t>, std::vector<float>> all;
-    for (const ParameterShard& shard : sharded.shards()) all[{shard.name, shard.first}] = shard.weight.floats();
+    std::map<std::string, std::map<int64_t, float>> all;
+    for (const ParameterShard& shard : sharded.shards()) {
+      std::map<int64_t, float>& tensor = all[shard.name];
+      int64_t at = 0;
+      for (const float value : shard.weight.floats()) tensor.emplace_hint(tensor.end(), shard.part.index(at++), value);
+    }
     return all;
   }
 

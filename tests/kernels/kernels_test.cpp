@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include <shale/kernels/cross_entropy.h>
 #include <shale/kernels/dropout.h>
 #include <shale/kernels/launch.h>
 #include <shale/kernels/nf4.h>
@@ -45,7 +46,7 @@ TEST_P(Kernels, GemmIsRightInEveryLayout) {
     const bool flip_a = (trial / 3 & 1) != 0;
     const bool flip_b = (trial / 3 & 2) != 0;
     const DType out_dtype = pick({0, 1}) == 0 ? dtype : DType::f32;
-    const int64_t m = pick({1, 7, 32, 67});
+    const int64_t m = pick({1, 2, 7, 16, 32, 67});
     const int64_t n = pick({1, 9, 48, 1030});
     const int64_t k = n > 100 ? pick({3, 16}) : pick({1, 24, 1100});
     const int64_t margin = pick({0, 0, 1, 8});
@@ -125,8 +126,8 @@ TEST_P(Kernels, RowsBeyondTwoToThe31ElementsAreReached) {
 TEST_P(Kernels, NormalValuesDoNotDependOnHowATensorIsCut) {
   const auto fill = [&](int64_t first, int64_t count) {
     const Tensor values(device(), DType::f32, {count});
-    launch<FillNormal>(device(), DType::f32, Chunks{count}.grid(), values, Chunks{count}, uint64_t{7}, first, 3.0F,
-                       2.0F);
+    launch<FillNormal>(device(), DType::f32, Chunks{count}.grid(), values, Chunks{count}, uint64_t{7},
+                       shale::Window{first, count}, 3.0F, 2.0F);
     return download(values);
   };
   const Doubles all = fill(0, 40000);
@@ -168,7 +169,7 @@ TEST_P(Kernels, DropoutFollowsTheTokenAndNotTheRow) {
   const auto mask = [&](const std::vector<int32_t>& tokens) {
     const Tensor ones = upload(Doubles(tokens.size() * width, 1), DType::f32, {std::ssize(tokens), width});
     launch<Dropout>(device(), DType::f32, {ones.rows(), width}, ones, View{}, ones, Tensor::upload(device(), tokens),
-                    width, 1.0F, uint32_t{1} << 30U, uint64_t{3});
+                    width, 1.0F, uint32_t{1} << 30U, uint64_t{3}, int64_t{0});
     return download(ones);
   };
   const Doubles both = mask({7, 8});
@@ -201,6 +202,24 @@ TEST_P(Kernels, Nf4GivesEachValueItsNearestLevel) {
     launch<DequantizeNf4>(device(), dtype, {blocks, nf4_block}, codes, levels, restored);
     EXPECT_LT(relative_error(download(restored), values), rounding_of(dtype) / 2);
   }
+}
+
+TEST_P(Kernels, CrossEntropyOverDividedClassesIsThatOverAll) {
+  // 257 even classes in two parts, with the target in the second.
+  const Tensor log_sums(device(), DType::f32, {2, 1});
+  const Tensor losses(device(), DType::f32, {2, 1});
+  const std::array logits{upload(Doubles(129), DType::f32, {1, 129}), upload(Doubles(128), DType::f32, {1, 128})};
+  for (const bool first : {true, false}) {
+    for (const int part : {0, 1}) {
+      launch<CrossEntropy>(device(), DType::f32, {1, 136}, logits.at(part),
+                           Tensor::upload(device(), std::vector{part - 1}),
+                           (first ? log_sums : losses).slice_rows(part, 1), logits.at(part).size(), 1.0F, first,
+                           first ? View{} : View(log_sums), int64_t{2});
+    }
+  }
+  EXPECT_LT(relative_error(download(losses), {0, std::log(257)}), 1e-6);
+  EXPECT_LT(relative_error(download(logits[0]), Doubles(129, 1.0 / 257)), 1e-6);
+  EXPECT_NEAR(download(logits[1]).front(), 1.0 / 257 - 1, 1e-6);
 }
 
 TEST_P(Kernels, AnOperandOfAnotherDtypeIsRefusedByName) {

@@ -1,6 +1,6 @@
 shale_test(config SOURCES config_test.cpp LIBRARIES shale_launcher)
 
-shale_test(program SOURCES fit_test.cpp lora_test.cpp program_test.cpp LIBRARIES shale_io)
+shale_test(program SOURCES fit_test.cpp generate_test.cpp lora_test.cpp program_test.cpp LIBRARIES shale_io)
 add_dependencies(program_test shale_program)
 
 shale_test(checkpoint SOURCES checkpoint_test.cpp LIBRARIES shale_engine)

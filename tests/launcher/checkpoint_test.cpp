@@ -136,8 +136,8 @@ TEST(Parts, HoldTheStateAsItWasWhateverTheStagingBudget) {
     const Scratch scratch;
     const Tensor tensor = Tensor::upload(*device, values);
     device->synchronize();
-    PartWriter writer(scratch / "part", {{"x", {size}, 8, tensor.slice_columns(8, size - 8), true},
-                                         {"x", {size}, 0, tensor.slice_columns(0, 8), true}});
+    PartWriter writer(scratch / "part", {{"x", {size}, {8, size - 8}, tensor.slice_columns(8, size - 8), true},
+                                         {"x", {size}, {0, 8}, tensor.slice_columns(0, 8), true}});
     writer.release_state(budget);
     kernels::clear(*device, tensor);
     device->synchronize();
@@ -147,12 +147,12 @@ TEST(Parts, HoldTheStateAsItWasWhateverTheStagingBudget) {
     std::vector<float> found(size);
     for (int64_t first = 0, count = 0; first < size; first += count) {
       count = smaller(size - first, 1 + static_cast<int64_t>(random() % (2 * Manifest::block_elements)));
-      reader.read("x", first, std::span(found).subspan(first, count));
+      reader.read("x", {first, count}, std::span(found).subspan(first, count));
     }
     EXPECT_TRUE(found == values) << budget;
 
     flip_bit(scratch / "part", 9 * mib);
-    EXPECT_THROW(reader.read("x", 0, found), DamagedCheckpoint);
+    EXPECT_THROW(reader.read("x", {0, size}, found), DamagedCheckpoint);
   }
 }
 

@@ -65,10 +65,12 @@ optimizer:
   clip_norm: +2
   state: bf16
 schedule: {name: wsd, warmup_steps: 1e2, decay_steps: 50, min_lr_ratio: 0.1}
-parallel: {zero_stage: 1, replicate: 2, timeout_seconds: 30}
+parallel: {zero_stage: 1, replicate: 2, tensor: 4, expert: 8, timeout_seconds: 30}
 offload: {params: host, optimizer: disk, dir: nvme}
 lora: {rank: 4, alpha: 8.5, dropout: 0.1, rslora: yes, targets: '.*\.q_proj', layers: [0, 2], modules_to_save: [a, b],
        rank_pattern: {'\.1\.': 2}, alpha_pattern: {c: 3}, quantize: nf4}
+generate: {max_new_tokens: 9, temperature: 0.5, top_k: 0, top_p: 0.25, repetition_penalty: 1.5, stop_tokens: 7, batch: 3,
+           prompts: "a: b?"}
 checkpoint: {every: 11, keep: 5, staging_mib: 64}
 output:
   dir: runs/a
@@ -88,7 +90,8 @@ void expect_everything(const Config& config) {
                                       Recompute::selective, INT64_MAX, 9, 1.5, true, false));
   EXPECT_THAT(config.optimizer, FieldsAre(3e-4, ElementsAre(0.8, 0.99), 1e-6, 0, 2, OptimizerState::bf16));
   EXPECT_THAT(config.schedule, FieldsAre(ScheduleName::wsd, 100, 50, 0.1));
-  EXPECT_THAT(config.parallel, FieldsAre(1, 2, 30));
+  EXPECT_THAT(config.parallel, FieldsAre(1, 2, 4, 8, 30));
+  EXPECT_THAT(config.generate, FieldsAre(9, 0.5, 0, 0.25, 1.5, ElementsAre(7), 3, ElementsAre("a: b?")));
   EXPECT_THAT(config.offload, FieldsAre(Place::host, Place::disk, "nvme"));
   const Config::Lora::New adapter{
       4, 8.5, 0.1, true, {R"(.*\.q_proj)"}, {0, 2}, {"a", "b"}, R"({"\\.1\\.": 2})", R"({"c": 3})"};
@@ -240,10 +243,8 @@ TEST(Config, MissingFeaturesAreRefusedByName) {
   EXPECT_EQ(to_yaml(parse("train: {recompute: none}\nparallel: {zero_stage: 3, replicate: 1, tensor: 1, expert: 1}\n"
                           "offload: {params: none, optimizer: none}\nlora: {path: null}")),
             to_yaml(parse("")));
-  for (const std::string setting : {"optimizer.name=sgd", "parallel.tensor=2", "generate.temperature=1"}) {
-    EXPECT_THAT(refusal(required, {setting}),
-                AllOf(HasSubstr(": " + setting.substr(0, setting.find('=')) + " is"), HasSubstr("not supported")));
-  }
+  EXPECT_THAT(refusal(required, {"optimizer.name=sgd"}),
+              AllOf(HasSubstr(": optimizer.name is"), HasSubstr("not supported")));
 }
 
 TEST(Config, AliasesWorkUpToTheSizeLimit) {
@@ -283,7 +284,7 @@ TEST(Config, TheManualHasEveryKeyAndTheShippedConfigsRead) {
     EXPECT_TRUE(manual.find('`' + key.full_name() + '`') != std::string::npos) << key.full_name();
   for (const auto& file : std::filesystem::directory_iterator("configs")) {
     if (file.path().extension() == ".yaml") {
-      EXPECT_NO_THROW(read_config(file)) << file;
+      EXPECT_NO_THROW(read_config(file, {}, Purpose::model_only)) << file;
     }
   }
 }

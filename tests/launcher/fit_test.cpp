@@ -19,14 +19,22 @@ struct Layout {
   Words settings;
 };
 
-Layout draw_layout(std::mt19937& random) {
+Layout draw_layout(std::mt19937& random, bool experts = false) {
   const auto pick = [&](const char* key, const Words& values) {
     return fmt::format("{}={}", key, values[random() % values.size()]);
   };
-  const int ranks = 1 + static_cast<int>(random() % 4);
+  const int ranks = std::array{1, 2, 3, 4, 4}[random() % 5];
+  Words splits{"parallel.tensor=1"};
+  for (const char* key : {"tensor", "replicate", "expert"}) {
+    if (ranks % 2 == 0 && (experts || key != std::string("expert")))
+      splits.push_back(fmt::format("parallel.{}=2", key));
+  }
+  const std::string split = splits[random() % splits.size()];
+  // Four ranks can be split in two ways at once.
+  const std::string other = ranks == 4 ? splits[random() % splits.size()] : split;
   return {ranks,
-          {pick("parallel.zero_stage", {"0", "1", "2", "3", "3"}),
-           pick("parallel.replicate", {"1", ranks % 2 == 0 ? "2" : "1"}),
+          {split, other, pick("parallel.zero_stage", {"0", "1", "2", "3", "3"}),
+
            pick("train.recompute", {"none", "selective", "full"}), pick("offload.params", {"none", "host", "disk"}),
            pick("offload.optimizer", {"none", "host", "disk"}), pick("train.micro_batch", {"1", "2"})}};
 }
@@ -39,11 +47,11 @@ json plan(const Words& arguments) {
 
 TEST(Fit, AnyLayoutResumesAnyOtherAndMatchesTransformers) {
   std::mt19937 random(6);
-  for (const char* family : {"llama", "qwen3", "llama", "qwen3"}) {
+  for (const std::string family : {"llama", "qwen3", "qwen3_moe", "mixtral", "qwen3_moe", "mixtral"}) {
     const Scratch scratch;
     // Each job takes one step and stops.
     for (int step = 1; step <= 4; ++step) {
-      const auto [ranks, settings] = draw_layout(random);
+      const auto [ranks, settings] = draw_layout(random, family == "qwen3_moe" || family == "mixtral");
       SCOPED_TRACE(fmt::format("{} ranks, {}", ranks, fmt::join(settings, " ")));
       const Outcome outcome = run_shale(
           mpirun(ranks), train_command(family, scratch / "run", settings + Words{"train.time_limit_minutes=1e-9"}));
@@ -67,7 +75,7 @@ TEST(Fit, ThePlanHasThePeakOfTheRunInAnyLayout) {
                                   {"train.precision=bf16"},
                                   {"train.precision=bf16", "optimizer.state=bf16"},
                                   {"lora.rank=4", "lora.dropout=0.1"},
-                                  {"lora.rank=4", "lora.quantize=nf4", "data.eval_fraction=0.2"}};
+                                  {"lora.rank=4", "lora.quantize=nf4", "parallel.tensor=1", "data.eval_fraction=0.2"}};
   std::mt19937 random(7);
   for (size_t trial = 0; trial < 10; ++trial) {
     const auto [ranks, layout] = draw_layout(random);
@@ -147,6 +155,18 @@ TEST(Fit, AJobThatCannotFitIsRefusedBeforeItAllocates) {
               AllOf(HasSubstr("a rank needs"), HasSubstr("No layout")));
   EXPECT_THAT(refusal_of(train_command("llama", scratch / "run", {"parallel.replicate=3"})),
               HasSubstr("These do: 1, 2"));
+  const auto refusal = [&](const char* family, const Words& settings) {
+    return run_shale({}, Words{"plan", reference / family / "run.yaml", "--ranks", "8"} + settings);
+  };
+  EXPECT_THAT(refusal("qwen3", {"parallel.tensor=8"}),
+              ::testing::FieldsAre(2, AllOf(HasSubstr("4 attention heads"), HasSubstr("These do: 1, 2, 4\n"))));
+  EXPECT_THAT(refusal("qwen3_moe", {"parallel.expert=4"}).output,
+              AllOf(HasSubstr("6 experts"), HasSubstr("These do: 1, 2\n")));
+  EXPECT_THAT(refusal("mixtral", {"parallel.expert=2", "lora.rank=2", "lora.targets=experts.0.w1"}).output,
+              HasSubstr("differently"));
+  EXPECT_THAT(refusal("qwen3", {"parallel.expert=2"}).output, HasSubstr("These do: 1\n"));
+  EXPECT_THAT(refusal("qwen3", {"parallel.tensor=2", "lora.rank=2", "lora.quantize=nf4"}).output,
+              HasSubstr("NF4's blocks"));
 }
 
 TEST(Fit, OffloadLeavesNoFileEvenWhenKilledAndAFullDiskIsACleanError) {

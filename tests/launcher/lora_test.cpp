@@ -33,7 +33,7 @@ double first_loss(const std::string& family, const Words& settings) {
 TEST(Lora, MatchesPeftWithPatternsLayersSavedModulesAndAnAdaptedHead) {
   const Words disk{"offload.params=disk", "offload.optimizer=host", "train.recompute=full"};
   for (const auto& [family, ranks, settings] :
-       {std::tuple("llama", 3, Words{}), {"qwen2", 2, disk}, {"qwen2", 1, {}}}) {
+       {std::tuple("llama", 3, Words{}), {"qwen2", 2, disk}, {"qwen2", 4, {"parallel.tensor=4"}}}) {
     SCOPED_TRACE(fmt::format("{} on {}", family, ranks));
     const Scratch scratch;
     train(family, ranks, scratch / "run", settings + Words{path_to(adapter_of(family))});
@@ -94,6 +94,34 @@ TEST(Lora, ANewAdapterStartsAsTheModelAndIsExportedOrMergedFromItsCheckpoint) {
   EXPECT_LT(loss, evaluated({}) - 0.01);
   EXPECT_NEAR(evaluated({path_to(scratch / "adapter"), "offload.params=disk"}), loss, 1e-5);
   EXPECT_NEAR(evaluated({"model.path=" + (scratch / "merged").string()}), loss, 1e-5);
+}
+
+TEST(Lora, WithOrWithoutTheExpertsAnExportLoadsAgainAndMerges) {
+  for (const char* targets : {"lora.targets=all-linear", "lora.targets=[up_proj, down_proj]"}) {
+    const Scratch scratch;
+    const Words lora{"lora.rank=2", "output.dir=" + (scratch / "run").string(), targets};
+    train("qwen3_moe", 4, scratch / "run", lora + Words{"parallel.tensor=2", "parallel.expert=2"});
+    EXPECT_EQ(read_weights(scratch / "run/model")
+                  .contains("base_model.model.model.layers.2.mlp.experts.5.up_proj.lora_B.weight"),
+              std::string_view(targets).ends_with("]"));
+    run_to_success({}, Words{"export", reference / "qwen3_moe/run.yaml", scratch / "merged", "--merge-lora"} + lora);
+    EXPECT_NEAR(first_loss("qwen3_moe", {path_to(scratch / "run/model")}),
+                first_loss("qwen3_moe", {"model.path=" + (scratch / "merged").string()}), fp32.loss);
+  }
+}
+
+TEST(Lora, NeitherReplacesItsBaseNorOverlooksItsResult) {
+  const Scratch scratch;
+  const Words lora{path_to(adapter_of("qwen3")), "checkpoint.every=0"};
+  train("qwen3", 1, scratch / "run", lora);
+  EXPECT_THAT(refusal_of(Words{"export", reference / "qwen3/run.yaml", scratch / "merged", "--merge-lora",
+                               "output.dir=" + (scratch / "run").string()} +
+                         lora),
+              HasSubstr("Give that as lora.path"));
+  train("qwen3", 1, scratch / "full");
+  const Words over_itself{"lora.rank=2", "output.overwrite=true", "model.path=" + (scratch / "full/model").string()};
+  EXPECT_THAT(refusal_of(train_command("qwen3", scratch / "full", over_itself)),
+              HasSubstr("its own export would replace"));
 }
 
 TEST(Lora, WhatDoesNotFitIsRefusedByName) {

@@ -31,6 +31,11 @@ std::vector<Case> cases() {
       {"bf16_state", "llama", 2, {"train.precision=bf16", "optimizer.state=bf16"}, bf16_state},
       {"one_pass_a_step", "mistral", 1, {"train.micro_batch=5"}, fp32},
       {"steps_past_an_epoch", "qwen2", 2, {"train.epochs=null", "train.steps=8"}, fp32},
+      {"experts", "qwen3_moe", 2, {}, fp32},
+      {"divided_experts", "qwen3_moe", 3, {"parallel.expert=3", "train.recompute=full"}, fp32},
+      {"fused_experts", "mixtral", 1, {"offload.params=disk", "train.recompute=full"}, fp32},
+      {"more_ranks_than_key_heads", "qwen2", 4, {"parallel.tensor=4"}, fp32},
+      {"tensor_in_bf16", "llama", 2, {"parallel.tensor=2", "train.precision=bf16"}, bf16},
   };
   for (const char* family : {"llama", "mistral", "qwen2", "qwen3"}) {
     for (const int ranks : {1, 2, 3}) cases.push_back({fmt::format("{}_{}", family, ranks), family, ranks, {}, fp32});

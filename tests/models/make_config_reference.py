@@ -17,7 +17,7 @@ YARN = {"rope_type": "yarn", "factor": 4.0} | TRAINED
 SLIDING = {"use_sliding_window": True, "sliding_window": 9}
 MIXED = {"layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
 BIASES = {"attention_bias": True, "mlp_bias": True}
-FAMILIES = ["llama", "mistral", "qwen2", "qwen3"]
+FAMILIES = ["llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "mixtral"]
 
 VARIANTS: list[tuple[str, Config]] = [
     *[(family, BIASES | {"head_dim": 8}) for family in FAMILIES],
@@ -29,6 +29,9 @@ VARIANTS: list[tuple[str, Config]] = [
     ("qwen2", SLIDING | {"max_window_layers": 1, "sliding_window": None}),
     ("qwen2", SLIDING | MIXED),
     ("mistral", {"sliding_window": None}),
+    ("mixtral", {"sliding_window": 9}),
+    ("qwen3_moe", {"sliding_window": 9}),
+    ("qwen3_moe", SLIDING | {"max_window_layers": 1}),
     ("mistral", MIXED | {"head_dim": 16}),
     ("llama", {"rope_theta": 500000, "rope_scaling": None}),
     ("llama", {"rope_theta": 70.0, "rope_parameters": {"rope_theta": 500000.0}, "rope_scaling": {}}),
@@ -65,12 +68,12 @@ def describe(config: Config) -> Config:
     layers, embedding = model.model.layers, model.model.embed_tokens
     attention, mlp = layers[0].self_attn, layers[0].mlp
     rope = type(model.model.rotary_emb)(loaded)
-    shared_window = loaded.sliding_window if loaded.model_type == "mistral" else None
+    shared_window = loaded.sliding_window if loaded.model_type in ("mistral", "mixtral") else None
     return {
         "config": config,
         "sizes": [
             *embedding.weight.shape,
-            mlp.up_proj.out_features,
+            loaded.intermediate_size,
             len(layers),
             attention.q_proj.out_features // attention.head_dim,
             attention.k_proj.out_features // attention.head_dim,
@@ -83,7 +86,7 @@ def describe(config: Config) -> Config:
             model.lm_head.weight is embedding.weight,
             attention.q_proj.bias is not None,
             attention.o_proj.bias is not None,
-            mlp.up_proj.bias is not None,
+            hasattr(mlp, "up_proj") and mlp.up_proj.bias is not None,
             hasattr(attention, "q_norm"),
         ],
         "pad_token": embedding.padding_idx,

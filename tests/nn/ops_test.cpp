@@ -1,9 +1,10 @@
 #include <shale/kernels/dropout.h>
 #include <shale/kernels/launch.h>
 #include <shale/nn/attention.h>
-#include <shale/nn/head_loss.h>
+#include <shale/nn/head.h>
 #include <shale/nn/linear.h>
 #include <shale/nn/lora.h>
+#include <shale/nn/moe/experts.h>
 #include <shale/nn/swiglu.h>
 
 #include "nn/op_harness.h"
@@ -86,14 +87,14 @@ TEST_P(Ops, LinearWithAnAdapterOnOneOfItsProjections) {
     const Tensor mask = upload(Doubles(rows * 21, 1), DType::f32, {rows, 21});
     kernels::launch<kernels::Dropout>(device(), DType::f32, {rows, 21}, mask, View{}, mask, noise.tokens, int64_t{21},
                                       1 / (1 - dropout), static_cast<uint32_t>(dropout * 0x1p32),
-                                      key_for(5, "b.lora_A.weight"));
+                                      key_for(5, "b.lora_A.weight"), int64_t{0});
     const Doubles factors = download(mask);
 
     check(fmt::format("{} rows, dropout {}", rows, dropout), [&](const Scope& scope) {
       const RmsNorm norm(scope["norm"], 21, 1e-5F);
       const Linear linear(scope, 21, {{"a", 5}, {"b", 11}});
-      add_adapters(*module_, [&](const std::string& name) {
-        return name == "b" ? std::optional(LoraOptions{3, 1.5F, dropout}) : std::nullopt;
+      add_adapters(*module_, [&](const Projection& projection) {
+        return projection.name == "b" ? std::optional(LoraOptions{3, 1.5F, dropout}) : std::nullopt;
       });
       const auto wanted = [&](const Arguments& a) {
         Doubles x = reference::rms_norm(a[0], a[1], 1e-5F);
@@ -168,6 +169,105 @@ TEST_P(Ops, AttentionStaysFiniteWhenAllScoresAreVeryNegative) {
   EXPECT_TRUE(std::isfinite(norm_of(download(x.gradient()->so_far()))));
 }
 
+TEST_P(Ops, AttentionOverACacheIsAttentionOverTheWholeSequence) {
+  for (const DType dtype : all_dtypes) {
+    for (const reference::Attention& shape :
+         {reference::Attention{4, 2, 16, 0, {0, 140, 145}}, {2, 1, 10, 7, {0, 140, 145}}}) {
+      const Doubles qkv = draw(145 * shape.width(), dtype);
+      const Doubles wanted = shape(qkv, {}, {});
+      const SelfAttention attention{shape.heads, shape.kv_heads, shape.dim, shape.window};
+      KvCache cache(3, 141);
+      // Of each sequence, `count` tokens that end `left` before its end.
+      const auto pass = [&](std::array<int32_t, 2> counts, int32_t left) {
+        Doubles rows;
+        Doubles expected;
+        std::vector<KvCache::Place> places;
+        for (const int sequence : {0, 1}) {
+          const int64_t end = shape.offsets[sequence + 1] - left;
+          const int64_t begin = end - counts[sequence];
+          places.push_back({2 - 2 * sequence, static_cast<int32_t>(begin - shape.offsets[sequence])});
+          rows.insert(rows.end(), qkv.begin() + begin * shape.width(), qkv.begin() + end * shape.width());
+          expected.insert(expected.end(), wanted.begin() + begin * shape.heads * shape.dim,
+                          wanted.begin() + end * shape.heads * shape.dim);
+        }
+        const std::vector<int32_t> offsets{0, counts[0], counts[0] + counts[1]};
+        cache.begin_pass(device(), places, offsets);
+        const Sequences sequences{
+            std::make_shared<std::vector<int32_t>>(offsets),
+            Rotary(device(), offsets, shape.frequencies(), shape.rotary_scale, cache.first_positions()), &cache};
+        const Variable y = attention({upload(rows, dtype, {offsets.back(), shape.width()}), nullptr}, sequences);
+        EXPECT_LE(relative_error(download(y.value()), expected), rounding_of(dtype))
+            << left << " left in " << name_of(dtype);
+      };
+      pass({137, 2}, 3);
+      for (const int32_t left : {2, 1, 0}) pass({1, 1}, left);
+    }
+  }
+}
+
+TEST_P(Ops, MixtureOfExperts) {
+  // Rows, and whether the weights are renormalized. With one row, most experts are idle.
+  for (const Shape& sizes : {Shape{0, 0}, {1, 1}, {37, 0}, {37, 1}}) {
+    const ExpertOptions options{5, 2, 12, sizes[1] == 1, {"mlp", "gate", "up", "down"}};
+    const auto declare = [&](const Scope& scope) {
+      const MixtureOfExperts block(scope, 10, options, {});
+      const auto wanted = [&](const Arguments& a) {
+        Doubles y = a[0];
+        for (size_t row = 0; row < y.size(); row += 10) {
+          const Doubles x(&a[0][row], &a[0][row] + 10);
+          const Doubles logits = reference::linear(x, a[1], 10);
+          std::array order{0, 1, 2, 3, 4};
+          std::ranges::sort(order, {}, [&](int expert) { return -logits[expert]; });
+          const double log_sum =
+              reference::log_sum_exp(options.renormalize ? Doubles{logits[order[0]], logits[order[1]]} : logits);
+          for (const int expert : {order[0], order[1]}) {
+            const Doubles out = reference::linear(reference::swiglu(reference::linear(x, a[2 + 2 * expert], 10), 12),
+                                                  a[3 + 2 * expert], 12);
+            for (size_t i = 0; i < 10; ++i) y[row + i] += std::exp(logits[expert] - log_sum) * out[i];
+          }
+        }
+        return y;
+      };
+      return Op{{sizes[0], 10}, [=](const Variable& x) { return block(x, x, nullptr); }, wanted, 2};
+    };
+    // In narrower dtypes, a near tie could fall either way.
+    check(fmt::format("{} rows, {}", sizes[0], sizes[1]), declare, std::array{DType::f32});
+  }
+}
+
+TEST_P(Ops, TheBalanceLossIsOfEachSequenceAlone) {
+  const std::vector<int32_t> offsets{0, 3, 12};
+  const std::vector<int32_t> targets{1, 1, -100, 1, 1, 1, 1, 1, -100, -100, -100, -100};
+  const auto forward = [&](const Variable& logits) {
+    const Objective objective{upload({0}, DType::f32, {1}), 0.5F};
+    const auto balance = std::make_shared<Balance>(objective, offsets, 3);
+    const Routing routing = route(logits, 1, false, balance);
+    balance->add_loss(targets);
+    routing.weights.gradient()->add(upload(Doubles(12), DType::f32, {12, 1}));
+    return Variable(objective.total, nullptr);
+  };
+  const auto wanted = [&](const Arguments& a) {
+    double loss = 0;
+    for (const int sequence : {0, 1}) {
+      Doubles shares(4);
+      Doubles means(4);
+      const int length = offsets[sequence + 1] - offsets[sequence];
+      for (size_t token = offsets[sequence]; token < size_t(offsets[sequence + 1]); ++token) {
+        const auto logits = std::span(a[0]).subspan(4 * token, 4);
+        shares[std::ranges::max_element(logits) - logits.begin()] += 1.0 / length;
+        for (int expert = 0; expert < 4; ++expert)
+          means[expert] += std::exp(logits[expert] - reference::log_sum_exp(logits)) / length;
+      }
+      loss +=
+          0.5 * 3 * (sequence == 0 ? 2 : 5) * 4 * std::inner_product(shares.begin(), shares.end(), means.begin(), 0.0);
+    }
+    return Doubles{loss};
+  };
+  check(
+      "two sequences", [&](const Scope& /*scope*/) { return Op{{12, 4}, forward, wanted, 2, true}; },
+      std::array{DType::f32});
+}
+
 Doubles joined_slices(const Arguments& arguments) {
   Doubles table;
   for (size_t i = 1; i < arguments.size(); ++i) table.insert(table.end(), arguments[i].begin(), arguments[i].end());
@@ -221,7 +321,7 @@ TEST_P(Ops, HeadLossWithAnAdapter) {
   for (int32_t& target : targets) target = static_cast<int32_t>(random_() % 150) - 19;
   check("two slices and two chunks", [&](const Scope& scope) {
     const TokenTable head = TokenTable(scope["head"], 131, 8, 1, 1).as_head(scope["head"]);
-    add_adapters(*module_, [](const std::string& /*name*/) { return LoraOptions{2, 1}; });
+    add_adapters(*module_, [](const Projection& /*projection*/) { return LoraOptions{2, 1}; });
     const auto forward = [=, this](const Variable& x) {
       const Objective objective{upload({0}, DType::f32, {1})};
       add_head_loss(x, head, targets, objective, 1);

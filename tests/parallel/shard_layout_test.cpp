@@ -27,7 +27,7 @@ TEST(ShardLayout, EveryElementHasOneOwnerAndLiesWhereItsParameterDoes) {
       int64_t start = layout.offset_of(i);
       ASSERT_EQ(start % 8, 0);
       for (const Source& source : scope.unit().parameters()[i].sources()) {
-        starts[&source] = std::exchange(start, start + source.count);
+        starts[&source] = std::exchange(start, start + source.part.count);
       }
     }
 
@@ -35,13 +35,13 @@ TEST(ShardLayout, EveryElementHasOneOwnerAndLiesWhereItsParameterDoes) {
     for (int rank = 0; rank < ranks; ++rank) {
       for (const ShardLayout::Span& span : layout.spans_of(rank)) {
         const Source* source = span.source;
-        ASSERT_EQ(span.first, covered[source]);
-        ASSERT_EQ(rank * layout.shard_size() + span.shard_offset, starts[source] + span.first);
-        ASSERT_LE(span.shard_offset + span.count, layout.shard_size());
-        covered[source] += span.count;
+        ASSERT_EQ(span.part.first, covered[source]);
+        ASSERT_EQ(rank * layout.shard_size() + span.shard_offset, starts[source] + span.part.first);
+        ASSERT_LE(span.shard_offset + span.part.count, layout.shard_size());
+        covered[source] += span.part.count;
       }
     }
-    for (const auto& [source, start] : starts) ASSERT_EQ(covered[source], source->count);
+    for (const auto& [source, start] : starts) ASSERT_EQ(covered[source], source->part.count);
   }
 }
 

@@ -4,6 +4,7 @@ Needs torch, transformers and PyYAML; the committed files are from torch 2.13 an
   model/         a Hugging Face folder, with weights that fp32, bf16 and fp16 all hold exactly
   rows.jsonl     the data
   run.yaml       the config, without output.dir
+  answers.jsonl  the greedy continuation of each row, before training
   metrics.jsonl  what each step should report
   update/        what training should add to each weight, in fp16 to save space
 """
@@ -24,6 +25,7 @@ import yaml
 ROOT = Path(__file__).resolve().parents[2]
 NO_TARGET = -100
 PAD = 3
+NEW_TOKENS = 24
 # 17 rows in steps of 5 end in a step of 2 rows, which leaves a third rank with none.
 ROWS, GLOBAL_BATCH, LONGEST_ROW = 17, 5, 96
 # Far enough from the defaults that each shows within four steps.
@@ -55,6 +57,7 @@ class Case:
     head_stored_twice: bool = False
     clip_norm: float = 1.0
     epochs: int = 1
+    fused_experts: bool = False
 
 
 CASES = {
@@ -93,6 +96,26 @@ CASES = {
         head_stored_twice=True,
         clip_norm=0.25,
     ),
+    "qwen3_moe": Case(
+        {
+            "vocab_size": 157,
+            "num_hidden_layers": 3,
+            "mlp_only_layers": [1],
+            "num_experts": 6,
+            "num_experts_per_tok": 2,
+            "moe_intermediate_size": 10,
+            "output_router_logits": True,
+            "router_aux_loss_coef": 0.1,
+        },
+        torch.float32,
+        {"name": "constant", "warmup_steps": 0},
+    ),
+    "mixtral": Case(
+        {"vocab_size": 157, "intermediate_size": 12, "num_local_experts": 4, "sliding_window": 20},
+        torch.float32,
+        {"name": "constant", "warmup_steps": 0},
+        fused_experts=True,
+    ),
 }
 
 
@@ -115,7 +138,7 @@ def write_model(family: str, case: Case, folder: Path) -> None:
             noisy = parameter + 0.15 * torch.randn_like(parameter)
             parameter.copy_(noisy.half().bfloat16())
     model.to(case.dtype).save_pretrained(folder, max_shard_size="50KB" if case.sharded else "1GB")
-    if case.head_stored_twice:
+    if case.head_stored_twice or case.fused_experts:
         write_weights(folder, {name: tensor.clone() for name, tensor in model.state_dict().items()})
 
 
@@ -138,8 +161,12 @@ def make_rows(vocabulary: int, draw: random.Random) -> list[Row]:
 def summed_loss(model: torch.nn.Module, row: Row) -> tuple[torch.Tensor, int]:
     """A row's cross-entropy, summed over its targets, and their count."""
     targets = torch.tensor(row.get("labels", row["input_ids"])[1:])
-    logits = model(input_ids=torch.tensor([row["input_ids"]]), use_cache=False).logits[0, :-1]
-    return torch.nn.functional.cross_entropy(logits, targets, reduction="sum"), int((targets != NO_TARGET).sum())
+    count = int((targets != NO_TARGET).sum())
+    output = model(input_ids=torch.tensor([row["input_ids"]]), use_cache=False)
+    loss = torch.nn.functional.cross_entropy(output.logits[0, :-1], targets, reduction="sum")
+    if output.get("aux_loss") is not None:
+        loss = loss + count * model.config.router_aux_loss_coef * output.aux_loss
+    return loss, count
 
 
 def train(model: torch.nn.Module, case: Case, rows: list[Row]) -> list[dict[str, float]]:
@@ -168,6 +195,24 @@ def train(model: torch.nn.Module, case: Case, rows: list[Row]) -> list[dict[str,
     return metrics
 
 
+def greedy_answer(model: torch.nn.Module, row: Row) -> list[int]:
+    prompt = torch.tensor([row["input_ids"]])
+    tokens = model.generate(prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=NEW_TOKENS, do_sample=False)
+    return tokens[0, prompt.shape[1] :].tolist()
+
+
+def with_experts_apart(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Under the names that Qwen3-MoE's files have."""
+    apart = {name: tensor for name, tensor in tensors.items() if ".experts." not in name}
+    for name in tensors.keys() - apart.keys():
+        block, kind = name.rsplit(".", 1)
+        parts = ["gate_proj", "up_proj"] if kind == "gate_up_proj" else [kind]
+        for index, expert in enumerate(tensors[name]):
+            for part, weight in zip(parts, expert.chunk(len(parts)), strict=True):
+                apart[f"{block}.{index}.{part}.weight"] = weight.clone()
+    return apart
+
+
 def write_config(case: Case, folder: Path) -> None:
     from_root = folder.relative_to(ROOT)
     config = {
@@ -183,19 +228,20 @@ def write_config(case: Case, folder: Path) -> None:
 def write_case(family: str, case: Case, folder: Path) -> None:
     draw = random.Random(family)
     torch.manual_seed(draw.getrandbits(32))
-    shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(folder / "model", ignore_errors=True)
     write_model(family, case, folder / "model")
     write_config(case, folder)
 
     model = transformers.AutoModelForCausalLM.from_pretrained(
-        folder / "model", dtype=torch.float32, attn_implementation="eager"
+        folder / "model", dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
     )
     rows = make_rows(model.config.vocab_size, draw)
     write_lines(folder / "rows.jsonl", rows)
     before = {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
+    write_lines(folder / "answers.jsonl", [greedy_answer(model.eval(), row) for row in rows])
     write_lines(folder / "metrics.jsonl", train(model.train(), case, rows))
     updates = {name: (parameter.detach() - before[name]).half() for name, parameter in model.named_parameters()}
-    write_weights(folder / "update", updates)
+    write_weights(folder / "update", updates if case.fused_experts else with_experts_apart(updates))
 
 
 def main() -> None:

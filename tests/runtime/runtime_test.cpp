@@ -11,6 +11,7 @@
 #include <shale/runtime/cpu/host_stream.h>
 #include <shale/runtime/floats.h>
 #include <shale/runtime/tensor.h>
+#include <shale/runtime/window.h>
 
 #include "support/errors.h"
 #include "support/scratch.h"
@@ -101,6 +102,33 @@ TEST(HostMemory, TheTightestCgroupOnTheWayDownLimitsIt) {
   EXPECT_EQ(available_host_bytes(root.path()), 3999500);
 }
 
+TEST(Window, SlicesRunsAndCountsAgreeWithAListOfItsElements) {
+  std::mt19937 random(3);
+  const auto below = [&](int64_t limit) { return static_cast<int64_t>(random() % limit); };
+  for (int trial = 0; trial < 500; ++trial) {
+    const int64_t stride = 1 + below(9);
+    const int64_t column = below(stride);
+    const int64_t width = 1 + below(stride - column);
+    std::vector<int64_t> all;
+    for (int64_t at = 0; at < 7 * width; ++at) all.push_back(at / width * stride + column + at % width);
+    const int64_t first = below(std::ssize(all));
+    const int64_t more = below(std::ssize(all) - first);
+    const int64_t count = below(std::ssize(all) - first - more + 1);
+    const Window window = Window{column, std::ssize(all), width, stride}.slice(first, more + count).slice(more, count);
+    const std::vector wanted(all.begin() + first + more, all.begin() + first + more + count);
+
+    std::vector<int64_t> visited;
+    window.each_run([&](int64_t at, int64_t index, int64_t length) {
+      ASSERT_EQ(at, std::ssize(visited));
+      for (int64_t i = 0; i < length; ++i) visited.push_back(index + i);
+    });
+    ASSERT_EQ(visited, wanted);
+    for (int64_t index = 0; index < 8 * stride; ++index) {
+      ASSERT_EQ(window.count_before(index), std::lower_bound(wanted.begin(), wanted.end(), index) - wanted.begin());
+    }
+  }
+}
+
 HostDevice make_device() {
   return {std::make_unique<Arena>(reserve_host_memory()),
           Device::Streams{make_immediate_stream(), make_worker_stream(), make_worker_stream()}};
@@ -176,7 +204,7 @@ TEST(Communicator, SumsAnyLengthOverAllRanksOrAGroup) {
   HostDevice device = make_device();
   const auto ranks = device.connect(world());
   for (const int size : {1, ranks->size()}) {
-    const auto group = ranks->group(size, 1);
+    const auto group = size == 1 ? ranks->group(ranks->rank(), 0, 1) : ranks->group(0, ranks->rank(), size);
     for (const int64_t count : {1, 6, 1001}) {
       const Tensor values = Tensor::upload(device, std::vector(count, static_cast<float>(group->rank() + 1)));
       group->all_reduce(values, device.compute_stream());

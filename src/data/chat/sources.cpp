@@ -78,6 +78,8 @@ TemplateSources find_chat_templates(const fs::path& model_folder, const std::str
   return {{"default", read_template(name_or_file)}};
 }
 
+bool has_chat_template(const fs::path& model_folder) { return !templates_of_model(model_folder).empty(); }
+
 Json read_special_tokens(const fs::path& model_folder) {
   Json settings = read_settings(model_folder / "tokenizer_config.json");
   // Only folders from before that key was written are read the old way.

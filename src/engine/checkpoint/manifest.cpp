@@ -6,7 +6,24 @@
 namespace shale {
 
 NLOHMANN_JSON_SERIALIZE_ENUM(DType, {{DType::f32, "F32"}, {DType::bf16, "BF16"}})
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Piece, tensor, shape, dtype, first, count, offset, checksums)
+
+void to_json(nlohmann::json& json, const Manifest::Piece& piece) {
+  const auto& [first, count, width, stride, skipped] = piece.part;
+  json = {{"tensor", piece.tensor}, {"shape", piece.shape},   {"dtype", piece.dtype},        {"first", first},
+          {"count", count},         {"offset", piece.offset}, {"checksums", piece.checksums}};
+  if (width > 0) json.update({{"width", width}, {"stride", stride}, {"skipped", skipped}});
+}
+
+void from_json(const nlohmann::json& json, Manifest::Piece& piece) {
+  const auto or_zero = [&](const char* key) { return json.value(key, int64_t{0}); };
+  piece.tensor = json.at("tensor");
+  json.at("shape").get_to(piece.shape);
+  piece.dtype = json.at("dtype");
+  piece.part = {json.at("first"), json.at("count"), or_zero("width"), or_zero("stride"), or_zero("skipped")};
+  piece.offset = json.at("offset");
+  piece.checksums = json.at("checksums");
+}
+
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Part, file, bytes, header_bytes, header_checksum, pieces)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScale, value, good_steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LearnerProgress, updates, loss_scale)

@@ -12,13 +12,12 @@ struct Manifest {
   // Each block of a piece has its own checksum, so that a rank verifies no more than it reads.
   static constexpr int64_t block_elements = mib;
 
-  // A run of elements of a tensor.
+  // A window of a tensor.
   struct Piece {
     std::string tensor;
     Shape shape;
     DType dtype;
-    int64_t first;
-    int64_t count;
+    Window part;
     // In bytes, from the start of the file.
     int64_t offset;
     // Of each block, joined.

@@ -43,8 +43,8 @@ bool PartWriter::finished() const { return result_.wait_for(std::chrono::seconds
 Manifest::Part PartWriter::write(const std::filesystem::path& path) {
   std::vector<StoredTensor> tensors;
   tensors.reserve(state_.size());
-  for (const auto& [name, shape, first, values, owned] : state_) {
-    tensors.push_back({fmt::format("{}@{}", name, first), values.dtype(), {values.size()}});
+  for (const auto& [name, shape, window, values, owned] : state_) {
+    tensors.push_back({fmt::format("{}@{}", name, window.first), values.dtype(), {values.size()}});
   }
   const Header header = make_safetensors_header(tensors);
   File file(path, File::Mode::create);
@@ -53,8 +53,8 @@ Manifest::Part PartWriter::write(const std::filesystem::path& path) {
   Manifest::Part part{path.filename(), 0, std::ssize(header.bytes), checksum_of(header.bytes)};
   std::vector<std::byte> bytes;
   for (size_t i = 0; i < state_.size(); ++i) {
-    const auto& [name, shape, first, values, owned] = state_[i];
-    Manifest::Piece piece{name, shape, values.dtype(), first, values.size(), header.offsets[i]};
+    const auto& [name, shape, window, values, owned] = state_[i];
+    Manifest::Piece piece{name, shape, values.dtype(), window, header.offsets[i]};
     for (int64_t done = 0; done < values.bytes(); done += std::ssize(bytes)) {
       take_next_block(bytes);
       piece.checksums += checksum_of(bytes);

@@ -8,7 +8,7 @@ namespace shale {
 CheckpointReader::CheckpointReader(std::filesystem::path folder)
     : folder_(std::move(folder)), manifest_(Manifest::read(folder_)) {
   for (const Manifest::Part& part : manifest_.parts) {
-    for (const Manifest::Piece& piece : part.pieces) places_[piece.tensor][piece.first] = {&part, &piece};
+    for (const Manifest::Piece& piece : part.pieces) places_[piece.tensor].push_back({&part, &piece});
   }
 }
 
@@ -21,18 +21,30 @@ void CheckpointReader::check_files(int share, int shares) const {
   }
 }
 
-void CheckpointReader::read(const std::string& tensor, int64_t first, std::span<float> values) {
-  const std::map<int64_t, Place>& pieces = places_[tensor];
+void CheckpointReader::read(const std::string& tensor, const Window& wanted, std::span<float> values) {
+  int64_t found = 0;
+  // Piece by piece, so that each block is loaded once.
+  for (const Place& place : places_[tensor]) {
+    const Window& held = place.piece->part;
+    if (held.count_before(wanted.first) == held.count_before(wanted.end())) continue;
+    wanted.each_run([&](int64_t at, int64_t first, int64_t count) {
+      const int64_t begin = held.count_before(first);
+      held.slice(begin, held.count_before(first + count) - begin)
+          .each_run([&](int64_t done, int64_t index, int64_t length) {
+            read(place, begin + done, values.subspan(at + index - first, length));
+            found += length;
+          });
+    });
+  }
+  if (found != wanted.count)
+    throw InputError("{} lacks some of {}, so it is of another model", folder_.string(), tensor);
+}
+
+void CheckpointReader::read(Place place, int64_t first, std::span<float> values) {
+  const int64_t element_bytes = size_of(place.piece->dtype);
   while (!values.empty()) {
-    const auto after = pieces.upper_bound(first);
-    const Place place = after == pieces.begin() ? Place{} : std::prev(after)->second;
-    if (place.piece == nullptr || first >= place.piece->first + place.piece->count) {
-      throw InputError("{} lacks element {} of {}, so it is of another model", folder_.string(), first, tensor);
-    }
-    const int64_t in_piece = first - place.piece->first;
-    load_block(place, in_piece / Manifest::block_elements);
-    const int64_t element_bytes = size_of(place.piece->dtype);
-    const int64_t skipped = in_piece % Manifest::block_elements;
+    load_block(place, first / Manifest::block_elements);
+    const int64_t skipped = first % Manifest::block_elements;
     const int64_t count = smaller(std::ssize(values), std::ssize(block_) / element_bytes - skipped);
     widen(place.piece->dtype, &block_[skipped * element_bytes], values.first(count));
     values = values.subspan(count);
@@ -55,7 +67,7 @@ void CheckpointReader::load_block(Place place, int64_t block) {
   if (loaded_ == std::pair(piece, block)) return;
   loaded_ = {};
   const int64_t first = block * Manifest::block_elements;
-  block_.resize(smaller(Manifest::block_elements, piece->count - first) * size_of(piece->dtype));
+  block_.resize(smaller(Manifest::block_elements, piece->part.count - first) * size_of(piece->dtype));
   open(*part).read(piece->offset + first * size_of(piece->dtype), block_);
   if (checksum_of(block_) != piece->checksums.substr(block * checksum_length, checksum_length)) {
     throw DamagedCheckpoint("{} in {} does not match its checksum", piece->tensor, (folder_ / part->file).string());

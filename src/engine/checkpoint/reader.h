@@ -6,7 +6,7 @@
 
 namespace shale {
 
-// Reads any run of a checkpoint's tensors, whatever layout wrote them. Faults in the files are DamagedCheckpoints.
+// Reads any window of a checkpoint's tensors, whatever layout wrote them. Faults in the files are DamagedCheckpoints.
 class CheckpointReader {
  public:
   explicit CheckpointReader(std::filesystem::path folder);
@@ -14,7 +14,7 @@ class CheckpointReader {
   const Manifest& manifest() const { return manifest_; }
   // Checks the sizes and headers of one share of the files.
   void check_files(int share, int shares) const;
-  void read(const std::string& tensor, int64_t first, std::span<float> values);
+  void read(const std::string& tensor, const Window& wanted, std::span<float> values);
 
  private:
   struct Place {
@@ -23,12 +23,14 @@ class CheckpointReader {
   };
 
   File open(const Manifest::Part& part) const;
+  // From the piece's element `first`.
+  void read(Place place, int64_t first, std::span<float> values);
   void load_block(Place place, int64_t block);
 
   std::filesystem::path folder_;
   Manifest manifest_;
-  // By tensor, and by the first element.
-  std::map<std::string, std::map<int64_t, Place>> places_;
+  // By tensor.
+  std::map<std::string, std::vector<Place>> places_;
   // The last block read, since reads need not line up with blocks.
   std::pair<const Manifest::Piece*, int64_t> loaded_{};
   std::vector<std::byte> block_;

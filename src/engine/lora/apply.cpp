@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include <fmt/format.h>
 
 #include <shale/engine/lora/apply.h>
+#include <shale/kernels/nf4.h>
 #include <shale/nn/lora.h>
 #include <shale/runtime/error.h>
 
@@ -35,11 +37,12 @@ bool is_in_layer(const std::string& module, int64_t layer) {
   return module.find(fmt::format(".layers.{}.", layer)) != std::string::npos;
 }
 
+// For "all-linear", the caller must see to it that the module is a dense layer of a block.
 bool is_target(const LoraSettings& settings, const std::string& module) {
   if (selects(settings.excluded, module) || is_saved(settings, module)) return false;
   // A whole name overrides the choice of layers.
   if (std::ranges::count(settings.targets.endings, module) > 0) return true;
-  return (settings.all_linear ? module != "lm_head" : selects(settings.targets, module)) &&
+  return (settings.all_linear || selects(settings.targets, module)) &&
          (settings.layers.empty() || std::ranges::any_of(settings.layers, std::bind_front(is_in_layer, module)));
 }
 
@@ -56,23 +59,25 @@ void check_names(const LoraSettings& settings, const Names& modules, const Names
     throw InputError("{}: {} matches no {} of this model, whose linear layers are {}", settings.where, what,
                      &among == &linear ? "linear layer" : "module", fmt::join(kinds, ", "));
   };
-  for (const std::string& ending : settings.targets.endings) {
-    require(
-        linear, [&](const auto& module) { return ends_in(module, ending); }, fmt::format("the target {:?}", ending));
-  }
-  for (const int64_t layer : settings.layers) {
-    require(linear, [&](const auto& module) { return is_in_layer(module, layer); }, fmt::format("layer {}", layer));
-  }
-  for (const std::string& saved : settings.modules_to_save) {
-    require(
-        modules, [&](const auto& module) { return is_within(module, saved); },
-        fmt::format("{:?} in modules_to_save", saved));
-  }
-  for (const auto* overrides : {&settings.ranks, &settings.alphas}) {
-    for (const LoraSettings::Override& entry : *overrides) {
+  if (settings.typed) {
+    for (const std::string& ending : settings.targets.endings) {
       require(
-          linear, [&](const auto& module) { return entry.pattern.matches(module); },
-          fmt::format("the pattern {:?}", entry.key));
+          linear, [&](const auto& module) { return ends_in(module, ending); }, fmt::format("the target {:?}", ending));
+    }
+    for (const int64_t layer : settings.layers) {
+      require(linear, [&](const auto& module) { return is_in_layer(module, layer); }, fmt::format("layer {}", layer));
+    }
+    for (const std::string& saved : settings.modules_to_save) {
+      require(
+          modules, [&](const auto& module) { return is_within(module, saved); },
+          fmt::format("{:?} in modules_to_save", saved));
+    }
+    for (const auto* overrides : {&settings.ranks, &settings.alphas}) {
+      for (const LoraSettings::Override& entry : *overrides) {
+        require(
+            linear, [&](const auto& module) { return entry.pattern.matches(module); },
+            fmt::format("the pattern {:?}", entry.key));
+      }
     }
   }
   require(linear, std::bind_front(is_target, settings), "the choice of targets");
@@ -94,6 +99,17 @@ bool is_saved(const LoraSettings& settings, const Parameter& parameter) {
   return is_saved(settings, first);
 }
 
+void keep_as_nf4(Parameter& weight) {
+  for (const Source& source : weight.sources()) {
+    const auto& [first, count, width, stride, skipped] = source.part;
+    if (weight.parts() == 1 || (first | count | width | stride) % kernels::nf4_block == 0) continue;
+    throw InputError(
+        "parallel.tensor would cut {} within NF4's blocks of {} values. Lower it, or leave out lora.quantize",
+        source.names.front(), kernels::nf4_block);
+  }
+  weight.keep(Keeping::nf4);
+}
+
 }  // namespace
 
 bool lora_changes(const LoraSettings& settings, const std::string& module) {
@@ -105,22 +121,40 @@ void apply_lora(const LoraSettings& settings, Quantization base, Module& model) 
   Names linear;
   for (const Source* tensor : model.tensors()) modules.insert(module_of(tensor->names.front()));
   for (const Projection& projection : model.projections()) linear.insert(projection.name);
-  check_names(settings, modules, linear);
+  // Another rank may have the experts that are named.
+  if (model.partition().expert.count() == 1) check_names(settings, modules, linear);
+  if (settings.dropout > 0) model.note_dropout();
 
   for (Parameter* parameter : model.parameters()) {
     parameter->keep(is_saved(settings, *parameter) ? Keeping::trained : Keeping::frozen);
   }
   for (const Projection& projection : model.projections()) {
-    if (base == Quantization::nf4 && !projection.in_head && !projection.weight->trained())
-      projection.weight->keep(Keeping::nf4);
+    const bool large = projection.kind == Projection::dense || projection.kind == Projection::expert;
+    if (base == Quantization::nf4 && large && !projection.weight->trained()) keep_as_nf4(*projection.weight);
   }
-  add_adapters(model, [&](const std::string& module) -> std::optional<LoraOptions> {
-    if (!is_target(settings, module)) return std::nullopt;
+  add_adapters(model, [&](const Projection& projection) -> std::optional<LoraOptions> {
+    const std::string& module = projection.name;
+    const bool left_out = settings.all_linear ? projection.kind != Projection::dense
+                                              : projection.kind == Projection::expert && !settings.reaches_experts;
+    if (left_out || !is_target(settings, module)) return std::nullopt;
     const double rank = value_for(module, settings.ranks, static_cast<double>(settings.rank));
     const double scale =
         value_for(module, settings.alphas, settings.alpha) / (settings.rslora ? std::sqrt(rank) : rank);
     return LoraOptions{static_cast<int64_t>(rank), static_cast<float>(scale), static_cast<float>(settings.dropout)};
   });
+}
+
+void check_experts_are_alike(const Module& model) {
+  std::map<std::string, const Projection*> firsts;
+  for (const Projection& layer : model.projections()) {
+    if (layer.kind != Projection::expert) continue;
+    const Projection& first =
+        *firsts.try_emplace(module_of(module_of(layer.name)) + last_part(layer.name), &layer).first->second;
+    if (layer.adapter.has_value() == first.adapter.has_value() && layer.weight->trained() == first.weight->trained())
+      continue;
+    throw InputError("the adapter treats {} and {} differently, which needs parallel.expert to be 1", first.name,
+                     layer.name);
+  }
 }
 
 bool is_lora_tensor(std::string_view name) {

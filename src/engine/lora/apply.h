@@ -12,6 +12,10 @@ bool lora_changes(const LoraSettings& settings, const std::string& module);
 // Freezes the model but for modules_to_save, and adds the adapters. Throws if a name in the settings matches nothing.
 void apply_lora(const LoraSettings& settings, Quantization base, Module& model);
 
+// Throws unless all experts of a layer are adapted alike. Ranks that divide them must all take the same way in
+// backward.
+void check_experts_are_alike(const Module& model);
+
 bool is_lora_tensor(std::string_view name);
 // "a.b" for "a.b.weight".
 std::string module_of(const std::string& tensor);

@@ -5,6 +5,7 @@
 
 #include <shale/engine/lora/settings.h>
 #include <shale/io/file.h>
+#include <shale/io/hub/settings.h>
 #include <shale/io/json_fields.h>
 #include <shale/runtime/error.h>
 
@@ -127,10 +128,13 @@ LoraSettings LoraSettings::of(const Config::Lora::New& adapter, const std::strin
   const std::vector<std::string>& targets = adapter.targets;
   const bool one_string = targets.size() == 1 && (targets[0] == shale::all_linear ||
                                                   targets[0].find_first_of("*+?|([^$\\") != std::string::npos);
+  const std::optional<HubId> id = HubId::parse(base_model);
+  const bool pinned = id && id->repository != base_model && !std::filesystem::exists(base_model);
   const auto or_null = [](const auto& list) { return list.empty() ? Json() : Json(list); };
   const Json json{{"peft_type", "LORA"},
                   {"task_type", "CAUSAL_LM"},
-                  {"base_model_name_or_path", base_model},
+                  {"base_model_name_or_path", pinned ? id->repository : base_model},
+                  {"revision", pinned ? Json(id->revision) : Json()},
                   {"r", *adapter.rank},
                   {"lora_alpha", adapter.alpha ? Json(*adapter.alpha) : Json(*adapter.rank)},
                   {"lora_dropout", adapter.dropout},
@@ -142,7 +146,9 @@ LoraSettings LoraSettings::of(const Config::Lora::New& adapter, const std::strin
                   {"modules_to_save", or_null(adapter.modules_to_save)},
                   {"rank_pattern", parse_json(adapter.rank_pattern, "lora.rank_pattern")},
                   {"alpha_pattern", parse_json(adapter.alpha_pattern, "lora.alpha_pattern")}};
-  return parse(json.dump(), "the config's lora section");
+  LoraSettings settings = parse(json.dump(), "the config's lora section");
+  settings.typed = true;
+  return settings;
 }
 
 std::string LoraSettings::json_for(const std::vector<std::string>& linear_layers) const {
@@ -154,6 +160,7 @@ std::string LoraSettings::json_for(const std::vector<std::string>& linear_layers
 std::string LoraSettings::identity() const {
   Json file = parse_json(json, where);
   file.erase("base_model_name_or_path");
+  file.erase("revision");
   return file.dump();
 }
 

@@ -27,6 +27,8 @@ struct LoraSettings {
 
   // For messages.
   std::string where;
+  // Whether it comes from the config. A stored adapter's tensors show what it matches, so its names may match nothing.
+  bool typed = false;
   // Empty if it does not say.
   std::string base_model;
   int64_t rank = 0;
@@ -35,6 +37,8 @@ struct LoraSettings {
   bool rslora = false;
   // In place of `targets`: every linear layer but the head.
   bool all_linear = false;
+  // With transformers 5, whose experts are fused, a target such as gate_proj misses them.
+  bool reaches_experts = true;
   Selector targets;
   Selector excluded;
   // When empty, all.

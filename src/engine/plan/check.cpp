@@ -10,8 +10,8 @@ int64_t least_of_all_ranks(int64_t own, const World& world) {
   return own;
 }
 
-std::string remedy(const Config& config, const ModelSource& source, const Situation& situation, int64_t memory) {
-  if (const std::optional<Choice> choice = fastest_fit(config, source, situation, memory)) {
+std::string remedy(const Config& config, const ModelSource& source, const Situation& situation, Room room) {
+  if (const std::optional<Choice> choice = fastest_fit(config, source, situation, room)) {
     return "These settings fit, and give the same result: " + choice->overrides();
   }
   return "No layout or offload makes it fit: lower data.seq_len, or use a smaller model";
@@ -31,17 +31,15 @@ void check_memory(Job& job, const Datasets& data) {
                             data.eval ? data.eval->longest_row() : 0};
   world.on_first_rank([&] {
     const Plan plan = plan_for(config, job.source(), situation);
-    // Most of a GPU's reserve is taken already.
-    const int64_t memory = free + (kind == DeviceKind::cuda ? plan.reserve - 256 * mib : 0);
-    if (plan.needed > memory) {
-      throw InputError("a rank needs {} of memory, and has {}. {}. To try anyway, set train.check_memory to false",
-                       in_units(plan.needed), in_units(memory), remedy(config, job.source(), situation, memory));
-    }
-    if (plan.host > free_on_host) {
-      throw InputError(
-          "a rank needs {} of the host's memory for what it offloads, and has {}. Offload to disk, or use "
-          "more hosts",
-          in_units(plan.host), in_units(free_on_host));
+    // Of a GPU's reserve, the context is taken already. Libraries and NCCL take theirs when they are first used.
+    const int64_t memory = free + (kind == DeviceKind::cuda ? 512 * mib : 0);
+    const Room room{memory, free_on_host};
+    if (!room.holds(plan)) {
+      const bool on_host = plan.needed <= memory;
+      throw InputError("a rank needs {} of {}, and has {}. {}. To try anyway, set train.check_memory to false",
+                       in_units(on_host ? plan.host + plan.checkpoint_staging : plan.needed),
+                       on_host ? "the host's memory, for offload and checkpoint.staging_mib" : "memory",
+                       in_units(on_host ? free_on_host : memory), remedy(config, job.source(), situation, room));
     }
     job.console.say(fmt::format("Memory: a rank needs at most {}, and has {}{}", in_units(plan.needed),
                                 in_units(memory),

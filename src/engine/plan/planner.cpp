@@ -11,11 +11,10 @@ namespace {
 // A GPU holds CUDA's context and the code of cuBLASLt and cuDNN, and NCCL's buffers for each communicator.
 int64_t reserve_for(DeviceKind device, const Mesh& mesh) {
   if (device == DeviceKind::cpu) return 150 * mib;
-  const int communicators = mesh.all().size() == 1 ? 0 : mesh.shards().size() > 1 && mesh.replicas().size() > 1 ? 3 : 1;
-  return gib + communicators * (512 * mib);
+  return gib + mesh.communicators() * (512 * mib);
 }
 
-Batch full_pass(int64_t tokens, int64_t row_length, int64_t vocab) {
+Batch full_pass(int64_t tokens, int64_t row_length, int64_t vocab, DeviceKind device) {
   // Offsets have 32 bits, and here the ids alone would take gigabytes.
   constexpr int64_t most_tokens = 1 << 24;
   if (tokens > most_tokens)
@@ -27,6 +26,9 @@ Batch full_pass(int64_t tokens, int64_t row_length, int64_t vocab) {
     batch.targets.push_back(ends_row ? no_target : 0);
     if (ends_row) batch.offsets.push_back(static_cast<int32_t>(at + 1));
   }
+  // cuDNN takes more memory for uneven rows.
+  if (device == DeviceKind::cuda && row_length > 1)
+    batch.offsets.insert(batch.offsets.end() - 1, batch.offsets.back() - 1);
   batch.places = batch.ids;
   return batch;
 }
@@ -37,26 +39,27 @@ Plan plan_for(const Config& config, const ModelSource& source, const Situation& 
   const std::unique_ptr<Device> device = open_meta(situation.device);
   const std::unique_ptr<Device> host = open_meta(DeviceKind::cpu);
   MetaCommunicator ranks(0, situation.ranks);
-  const Mesh mesh(ranks, replicas_of(config.parallel, situation.ranks));
+  Mesh mesh(ranks, mesh_shape(config.parallel, source.config, situation.ranks));
   StoreRoom store(*device, *host, std::nullopt);
-  const std::unique_ptr<Decoder> model = source.declare(config);
+  const std::unique_ptr<Decoder> model = source.declare(config, partition_on(mesh, config));
   ShardedModel weights(*model, store, mesh, shard_options(config, source, situation.compute, true));
   Learner learner(*model, weights, adamw_options(config.optimizer), config.train.recompute);
 
   const int64_t room = config.train.micro_batch * config.data.seq_len;
-  const int64_t rank_tokens = ceil_div(config.train.global_batch, situation.ranks) * situation.longest_row;
-  Plan plan{.parameters = model->parameter_count(), .trained_parameters = model->trained_count()};
+  const int64_t rank_tokens = ceil_div(config.train.global_batch, mesh.data_size()) * situation.longest_row;
+  const std::unique_ptr<Decoder> whole = source.declare(config);
+  Plan plan{.parameters = whole->parameter_count(), .trained_parameters = whole->trained_count()};
   plan.pass_tokens = smaller(room, rank_tokens);
   plan.passes = ceil_div(rank_tokens, plan.pass_tokens);
 
   const auto evaluate = [&] {
     if (situation.longest_eval_row == 0) return;
     const int64_t tokens = smaller(room, evaluation_passes * config.train.micro_batch * situation.longest_eval_row);
-    model->add_loss(full_pass(tokens, situation.longest_eval_row, source.config.vocab),
+    model->add_loss(full_pass(tokens, situation.longest_eval_row, source.config.vocab, situation.device),
                     {Tensor(*device, DType::f32, {1})}, nullptr);
     weights.end_pass();
   };
-  const Batch pass = full_pass(plan.pass_tokens, situation.longest_row, source.config.vocab);
+  const Batch pass = full_pass(plan.pass_tokens, situation.longest_row, source.config.vocab, situation.device);
   // Returns the bytes sent.
   const auto step = [&](int64_t passes) {
     const int64_t before = mesh.bytes_sent();
@@ -79,7 +82,7 @@ Plan plan_for(const Config& config, const ModelSource& source, const Situation& 
   plan.reserve = reserve_for(situation.device, mesh);
   plan.host = host->peak_bytes();
   plan.disk = store.disk_bytes();
-  plan.checkpoint = 3 * plan.trained_parameters * size_of(weights.sharding().options.stored);
+  plan.checkpoint = 3 * plan.trained_parameters * size_of(weights.options().stored);
   plan.checkpoint_staging =
       smaller(Saver::staging_bytes(config, situation.device), ceil_div(plan.checkpoint, situation.ranks));
   plan.needed = plan.peak + plan.reserve + (situation.device == DeviceKind::cpu ? plan.host : 0);

@@ -74,7 +74,7 @@ struct Advice {
 
   Advice(const Config& config, const ModelSource& source, const Situation& situation, int64_t device_memory)
       : memory(device_memory),
-        choice(fastest_fit(config, source, situation, memory)),
+        choice(fastest_fit(config, source, situation, {memory})),
         counts_ranks(!choice || choice->config.offload.optimizer != Place::device),
         ranks(counts_ranks ? fewest_ranks(config, source, situation, memory) : std::nullopt) {}
 
@@ -118,6 +118,7 @@ void show_plan(const Config& config, const PlanOptions& options, const World& wo
                               compute_dtype(config.train.precision, open_meta(kind)->has_fast_bf16()),
                               config.data.seq_len, evaluates ? config.data.seq_len : 0};
     const char* device = kind == DeviceKind::cuda ? "cuda" : "cpu";
+    source.match(*source.declare(config));
     const Plan plan = plan_for(config, source, situation);
     std::optional<Advice> advice;
     if (options.memory) advice.emplace(config, source, situation, *options.memory);

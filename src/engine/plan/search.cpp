@@ -25,8 +25,8 @@ Config thriftiest(Config config, Config::Offload offload) {
 }
 
 std::optional<Choice> fastest_with_its_offload(Config config, const ModelSource& source, const Situation& situation,
-                                               int64_t memory) {
-  const int64_t rows = ceil_div(config.train.global_batch, situation.ranks);
+                                               Room room) {
+  const int64_t rows = ceil_div(config.train.global_batch, situation.ranks / config.parallel.tensor);
   std::optional<Choice> best;
   // Stage 0 sends more than stage 1. Of equals, the first wins.
   for (const int64_t stage : {2, 1, 3}) {
@@ -36,7 +36,7 @@ std::optional<Choice> fastest_with_its_offload(Config config, const ModelSource&
       for (int64_t micro_batch = 1; micro_batch < 2 * rows; micro_batch *= 2) {
         config.train.micro_batch = smaller(micro_batch, rows);
         const Plan plan = plan_for(config, source, situation);
-        if (plan.needed > memory) break;
+        if (!room.holds(plan)) break;
         if (!best || nominal_seconds(plan, situation.device) < nominal_seconds(best->plan, situation.device))
           best = {config, plan};
         // Longer passes gain next to nothing.
@@ -53,6 +53,7 @@ std::vector<std::pair<std::string, std::string>> Choice::settings() const {
   constexpr std::array recomputes{"none", "selective", "full"};
   constexpr std::array places{"none", "host", "disk"};
   return {{"parallel.zero_stage", std::to_string(config.parallel.zero_stage)},
+          {"parallel.replicate", std::to_string(config.parallel.replicate)},
           {"train.micro_batch", std::to_string(config.train.micro_batch)},
           {"train.recompute", recomputes.at(static_cast<size_t>(config.train.recompute))},
           {"offload.params", places.at(static_cast<size_t>(config.offload.params))},
@@ -66,13 +67,19 @@ std::string Choice::overrides() const {
 }
 
 std::optional<Choice> fastest_fit(const Config& config, const ModelSource& source, const Situation& situation,
-                                  int64_t memory) {
-  const Place far = situation.device == DeviceKind::cuda ? Place::host : Place::disk;
+                                  Room room) {
+  using enum Place;
   // The optimizer's state travels once a step, and the weights twice a pass.
-  for (const auto& [params, optimizer] : {std::pair(Place::device, Place::device), {Place::device, far}, {far, far}}) {
-    const Config least = thriftiest(config, {params, optimizer, config.offload.dir});
-    if (plan_for(least, source, situation).needed <= memory)
-      return fastest_with_its_offload(least, source, situation, memory);
+  for (const auto& [params, optimizer] :
+       {std::pair(device, device), {device, host}, {host, host}, {device, disk}, {disk, disk}}) {
+    if (optimizer == host && situation.device == DeviceKind::cpu) continue;
+    Config least = thriftiest(config, {params, optimizer, config.offload.dir});
+    // Only the user knows which ranks share a fast link, so replicas stay as they are if that fits.
+    for (;; least.parallel.replicate = 1) {
+      if (room.holds(plan_for(least, source, situation)))
+        return fastest_with_its_offload(least, source, situation, room);
+      if (least.parallel.replicate == 1) break;
+    }
   }
   return std::nullopt;
 }
@@ -80,19 +87,20 @@ std::optional<Choice> fastest_fit(const Config& config, const ModelSource& sourc
 std::optional<int> fewest_ranks(const Config& config, const ModelSource& source, Situation situation, int64_t memory) {
   Config least = thriftiest(config, {});
   least.parallel.replicate = 1;
-  const auto fits = [&](int ranks) {
-    situation.ranks = ranks;
+  const auto group = static_cast<int>(config.parallel.tensor * config.parallel.expert);
+  const auto fits = [&](int groups) {
+    situation.ranks = groups * group;
     return plan_for(least, source, situation).needed <= memory;
   };
   int enough = 1;
   for (; !fits(enough); enough *= 2) {
-    if (enough == most_planned_ranks) return std::nullopt;
+    if (enough * group >= most_planned_ranks) return std::nullopt;
   }
   for (int too_few = enough / 2; enough - too_few > 1;) {
     const int middle = (too_few + enough) / 2;
     (fits(middle) ? enough : too_few) = middle;
   }
-  return enough;
+  return enough * group;
 }
 
 }  // namespace shale

@@ -14,13 +14,21 @@ struct Choice {
   std::string overrides() const;
 };
 
+// What a rank has.
+struct Room {
+  int64_t device;
+  int64_t host = INT64_MAX;
+
+  bool holds(const Plan& plan) const { return plan.needed <= device && plan.host + plan.checkpoint_staging <= host; }
+};
+
 // The choice that should be fastest. It offloads only if nothing else fits, and then as little as will do.
 std::optional<Choice> fastest_fit(const Config& config, const ModelSource& source, const Situation& situation,
-                                  int64_t memory);
+                                  Room room);
 
 // The fewest ranks on which some choice fits without offload.
 std::optional<int> fewest_ranks(const Config& config, const ModelSource& source, Situation situation, int64_t memory);
 
-constexpr int most_planned_ranks = 1 << 16;
+constexpr int most_planned_ranks = 1 << 14;
 
 }  // namespace shale

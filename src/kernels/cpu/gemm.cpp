@@ -7,6 +7,7 @@
 #include <omp.h>
 
 #include <shale/kernels/cpu/gemm.h>
+#include <shale/kernels/cpu/thin_gemm.h>
 #include <shale/runtime/cpu/processor.h>
 
 namespace shale::kernels::cpu {
@@ -80,7 +81,7 @@ class Plan {
 
 Plan& plan_for(const Gemm& gemm) {
   // Batches of ever new lengths bring ever new shapes, and each plan holds generated code.
-  constexpr size_t most_plans = 256;
+  constexpr size_t most_plans = 512;
   thread_local std::map<std::array<int64_t, 13>, Plan> plans;
   const std::array<int64_t, 13> key{gemm.out.rows,
                                     gemm.out.columns,
@@ -178,6 +179,7 @@ void run_widened(const Gemm& gemm) {
 
 void run(const Gemm& gemm) {
   static const bool native_bf16 = processor_has_bf16();
+  if (is_thin(gemm)) return run_thin(gemm);
   const DType dtype = gemm.a.stored.dtype;
   if (dtype == DType::f32 || (dtype == DType::bf16 && native_bf16)) return run_native(gemm);
   run_widened(gemm);

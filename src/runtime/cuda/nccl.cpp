@@ -28,6 +28,9 @@ class Alone final : public Communicator {
   void queue_all_gather(View mine, View whole, Stream& stream) override { copy(mine, whole, stream); }
   void queue_reduce_scatter(View whole, View mine, Stream& stream) override { copy(whole, mine, stream); }
   void queue_all_reduce(View /*values*/, Stream& /*stream*/) override {}
+  void queue_all_to_all(const std::vector<Exchange>& exchanges, Stream& stream) override {
+    copy(exchanges.front().sent, exchanges.front().received, stream);
+  }
 
   static void copy(View from, View to, Stream& stream) {
     check(cudaMemcpyAsync(to.data, from.data, from.bytes(), cudaMemcpyDeviceToDevice, native(stream)),
@@ -69,6 +72,20 @@ class NcclCommunicator final : public Communicator {
                "ncclAllReduce");
   }
 
+  void queue_all_to_all(const std::vector<Exchange>& exchanges, Stream& stream) override {
+    check_nccl(ncclGroupStart(), "ncclGroupStart");
+    // Both sides of a pair know its size, and so leave out an empty message alike.
+    for (int peer = 0; peer < size(); ++peer) {
+      const auto& [sent, received] = exchanges[peer];
+      if (sent.size() > 0)
+        check_nccl(ncclSend(sent.data, sent.bytes(), ncclUint8, peer, comm_, native(stream)), "ncclSend");
+      if (received.size() > 0) {
+        check_nccl(ncclRecv(received.data, received.bytes(), ncclUint8, peer, comm_, native(stream)), "ncclRecv");
+      }
+    }
+    check_nccl(ncclGroupEnd(), "ncclGroupEnd");
+  }
+
   ncclComm_t comm_ = nullptr;
 };
 
@@ -76,6 +93,8 @@ class NcclCommunicator final : public Communicator {
 
 std::unique_ptr<Communicator> connect_over_nccl(const World& world, bool ranks_share_a_gpu) {
   if (world.size() == 1) return std::make_unique<Alone>();
+  // Two communicators on different streams could otherwise start in different orders on two GPUs, and wait for ever.
+  setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
   if (ranks_share_a_gpu) {
     // NCCL refuses two ranks on one GPU, unless it takes them for different hosts; then they talk through sockets.
     setenv("NCCL_HOSTID", fmt::format("shale-rank-{}", world.rank()).c_str(), 1);

@@ -75,6 +75,18 @@ class MpiCommunicator final : public Communicator {
     });
   }
 
+  void queue_all_to_all(const std::vector<Exchange>& exchanges, Stream& stream) override {
+    in_order(stream, [=, this] {
+      Requests requests;
+      for (int peer = 0; peer < size(); ++peer) {
+        const auto& [sent, received] = exchanges[peer];
+        post(MPI_Irecv, received.data, received.bytes(), peer, requests);
+        post(MPI_Isend, sent.data, sent.bytes(), peer, requests);
+      }
+      wait_politely(requests);
+    });
+  }
+
   // Streams run side by side, but MPI matches messages by the order in which they are posted.
   void in_order(Stream& stream, std::function<void()> collective) {
     stream.wait(previous_);

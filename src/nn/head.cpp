@@ -1,7 +1,7 @@
 #include <shale/kernels/cross_entropy.h>
 #include <shale/kernels/launch.h>
 #include <shale/kernels/rows.h>
-#include <shale/nn/head_loss.h>
+#include <shale/nn/head.h>
 #include <shale/nn/products.h>
 
 namespace shale {
@@ -37,6 +37,8 @@ struct Chunk {
   Tensor logits;
   bool first;
   bool last;
+  // Whether backward follows, and needs the slices.
+  bool keeps_slices = true;
 };
 
 void find_logits(const TokenTable& head, std::vector<Term>& terms, const Chunk& chunk) {
@@ -50,12 +52,13 @@ void find_logits(const TokenTable& head, std::vector<Term>& terms, const Chunk& 
   for (size_t i = 0; i < head.slices().size(); ++i) {
     const TokenTable::Slice& slice = head.slices()[i];
     if (chunk.first) slice.unit->residence().fetch();
-    const View logits = chunk.logits.slice_columns(slice.first, slice.rows);
+    const View logits = chunk.logits.slice_columns(slice.first - head.cut().first, slice.rows);
     View so_far;
     for (const Term& term : terms) {
       kernels::multiply(device, {as_is(term.rows), transpose(term.weights[i]->value()), logits, so_far});
       so_far = logits;
     }
+    if (chunk.last && !chunk.keeps_slices) slice.unit->residence().release();
   }
 }
 
@@ -67,7 +70,7 @@ void find_gradients(const TokenTable& head, const std::vector<Term>& terms, cons
   for (size_t i = 0; i < head.slices().size(); ++i) {
     const TokenTable::Slice& slice = head.slices()[i];
     Residence& home = slice.unit->residence();
-    const Tensor dlogits = chunk.logits.slice_columns(slice.first, slice.rows);
+    const Tensor dlogits = chunk.logits.slice_columns(slice.first - head.cut().first, slice.rows);
     for (size_t t = 0; t < terms.size(); ++t) {
       kernels::multiply(device,
                         {as_is(dlogits), as_is(terms[t].weights[i]->value()), sums[t], i > 0 ? sums[t] : View{}});
@@ -86,6 +89,23 @@ void find_gradients(const TokenTable& head, const std::vector<Term>& terms, cons
     kernels::launch<kernels::PutRows>(device, chunk.logits.dtype(), {sums[t].rows(), sums[t].columns()}, sums[t],
                                       chunk.indices, terms[t].dinput, sums[t].columns());
   }
+}
+
+void cross_entropy(const TokenTable& head, const Tensor& logits, const Tensor& classes, const Tensor& losses,
+                   float scale) {
+  Device& device = logits.device();
+  const Share& share = head.share();
+  const auto run = [&](View results, bool only_log_sums, View log_sums) {
+    kernels::launch<kernels::CrossEntropy>(device, logits.dtype(), {logits.rows(), logits.columns()}, logits, classes,
+                                           results, head.cut().count, scale, only_log_sums, log_sums,
+                                           int64_t{share.count()});
+  };
+  if (share.count() == 1 || logits.rows() == 0) return run(losses, false, {});
+  const Tensor log_sums(device, DType::f32, {share.count(), logits.rows()});
+  const Tensor own = log_sums.slice_rows(share.index(), 1);
+  run(own, true, {});
+  share.ranks->all_gather(own, log_sums, device.compute_stream());
+  run(losses, false, log_sums);
 }
 
 // Even chunks, in whole GEMM tiles.
@@ -110,7 +130,8 @@ void add_head_loss(const Variable& hidden, const TokenTable& head, std::span<con
     if (targets[row] < 0) continue;
     head.check_id(targets[row]);
     host_rows.push_back(row);
-    host_classes.push_back(targets[row]);
+    const int64_t own = targets[row] - head.cut().first;
+    host_classes.push_back(own >= 0 && own < head.cut().count ? static_cast<int32_t>(own) : -1);
   }
   const int64_t count = std::ssize(host_rows);
   const Tensor rows = Tensor::upload(device, host_rows);
@@ -125,27 +146,47 @@ void add_head_loss(const Variable& hidden, const TokenTable& head, std::span<con
 
   // A GPU needs thousands of rows in a GEMM to hide the traffic of the head's gradient; a CPU needs hundreds.
   if (logit_bytes == 0) logit_bytes = device.kind() == DeviceKind::cuda ? 1280 * mib : 160 * mib;
-  const int64_t padded_tokens = round_up(head.tokens(), 64);
+  // By the largest part, so that all tensor ranks have the same chunks.
+  const int64_t padded_tokens = round_up(head.cut_of(0).count, 64);
   const int64_t chunk_rows = rows_per_chunk(count, padded_tokens * size_of(dtype), logit_bytes);
   int64_t done = 0;
   do {
     const int64_t size = smaller(chunk_rows, count - done);
     const Chunk chunk{rows.slice_columns(done, size), Tensor(device, dtype, {size, padded_tokens}), done == 0,
-                      done + size == count};
+                      done + size == count, training};
     find_logits(head, terms, chunk);
-    kernels::launch<kernels::CrossEntropy>(device, dtype, {size, padded_tokens}, chunk.logits,
-                                           classes.slice_columns(done, size), losses.slice_columns(done, size),
-                                           head.tokens(), objective.weight * objective.gradient_scale);
+    cross_entropy(head, chunk.logits, classes.slice_columns(done, size), losses.slice_columns(done, size),
+                  objective.weight * objective.gradient_scale);
     if (training) find_gradients(head, terms, chunk);
     done += size;
   } while (done < count);
 
   kernels::add_to_total(device, losses, objective.weight, objective.total);
-  if (training) {
-    for (const Term& term : terms) term.input.gradient()->add(term.dinput);
-  } else {
-    for (const TokenTable::Slice& slice : head.slices()) slice.unit->residence().release();
+  if (!training) return;
+  for (const Term& term : terms) term.input.gradient()->add(term.dinput);
+}
+
+std::vector<float> download_logits(const Variable& hidden, const TokenTable& head, std::span<const int32_t> rows) {
+  Device& device = hidden.value().device();
+  const Share& share = head.share();
+  const int64_t count = std::ssize(rows);
+  const int64_t widest = round_up(head.cut_of(0).count, 8);
+  const Tensor all(device, DType::f32, {share.count() * count, widest});
+  const Tensor own = all.slice_rows(share.index() * count, count);
+  std::vector<Term> terms = terms_of(hidden, head);
+  find_logits(head, terms, {Tensor::upload(device, rows), own, true, true, false});
+  if (share.count() > 1 && count > 0) share.ranks->all_gather(own, all, device.compute_stream());
+
+  std::vector<float> parts = all.download();
+  if (share.count() == 1 && widest == head.tokens()) return parts;
+  std::vector<float> logits(count * head.tokens());
+  for (int rank = 0; rank < share.count(); ++rank) {
+    const Cut cut = head.cut_of(rank);
+    for (int64_t row = 0; row < count; ++row) {
+      std::copy_n(&parts[(rank * count + row) * widest], cut.count, &logits[row * head.tokens() + cut.first]);
+    }
   }
+  return logits;
 }
 
 }  // namespace shale

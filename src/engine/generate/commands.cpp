@@ -1,0 +1,158 @@
+#include <chrono>
+#include <iostream>
+#include <map>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <shale/engine/generate/commands.h>
+#include <shale/engine/generate/speaker.h>
+#include <shale/engine/text_output.h>
+
+namespace shale {
+namespace {
+
+// Writes each answer as soon as all before it are written, so that a job which is cut short keeps what it has done.
+class AnswerFile {
+ public:
+  AnswerFile(const std::filesystem::path& path, Speaker& speaker)
+      : file_(path, File::Mode::create), speaker_(speaker) {}
+
+  void add(size_t index, const Answer& answer) {
+    const std::string text = speaker_.has_tokenizer() ? ", \"text\": " + quote_json(speaker_.text_of(answer)) : "";
+    waiting_[index] =
+        fmt::format("{{\"output_ids\": [{}]{}, \"finish_reason\": \"{}\"}}\n", fmt::join(answer.tokens, ", "), text,
+                    answer.ending == Answer::stop_token ? "stop" : "length");
+    for (; waiting_.contains(written_); waiting_.erase(written_++)) file_.write(file_.size(), waiting_[written_]);
+  }
+  void sync() { file_.sync(); }
+
+ private:
+  File file_;
+  Speaker& speaker_;
+  std::map<size_t, std::string> waiting_;
+  size_t written_ = 0;
+};
+
+void print_now(std::string_view text) {
+  fmt::print("{}", text);
+  std::fflush(stdout);
+}
+
+// Returns the answer's text, on rank 0.
+std::string stream_answer(Speaker& speaker, const Tokens& prompt) {
+  TextStream stream;
+  std::string text;
+  speaker.answer({prompt}, [&](size_t /*index*/, const Answer& answer) {
+    const bool complete = answer.ending != Answer::not_yet;
+    text = speaker.text_of(answer);
+    print_now(printable(stream.advance(text, complete)) + (complete ? "\n" : ""));
+  });
+  return text;
+}
+
+void answer_file(Job& job, Speaker& speaker, const GenerateOptions& options) {
+  const std::vector<Tokens> prompts = speaker.share([&] {
+    check_output_file(options.output, options.overwrite);
+    if (std::error_code absent; std::filesystem::equivalent(options.prompts, options.output, absent)) {
+      throw InputError("the answers would replace the prompts; choose another --output");
+    }
+    return speaker.read_prompts(options.prompts);
+  });
+  job.console.say("Weights: " + job.load_newest_weights());
+  std::optional<AnswerFile> file;
+  job.world.on_first_rank([&] { file.emplace(options.output, speaker); });
+
+  const auto started = std::chrono::steady_clock::now();
+  int64_t tokens = 0;
+  speaker.answer(prompts, [&](size_t index, const Answer& answer) {
+    ++tokens;
+    if (answer.ending != Answer::not_yet) file->add(index, answer);
+  });
+  const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
+  job.world.on_first_rank([&] { file->sync(); });
+  job.console.say(fmt::format("Wrote {} tokens for {} prompts to {}, in {:.3f} s: {:.1f} tokens/s", tokens,
+                              prompts.size(), options.output.string(), seconds, static_cast<double>(tokens) / seconds));
+}
+
+// Reads lines until one can be answered, and adds it to the conversation. None at the end of the input.
+std::vector<Tokens> next_turn(Speaker& speaker, Json& messages, const Json& opening) {
+  for (std::string line; std::cerr << "> ", std::getline(std::cin, line);) {
+    if (line.ends_with('\r')) line.pop_back();
+    if (line == "/exit") break;
+    if (line == "/reset") messages = opening;
+    if (line == "/reset" || line.empty()) continue;
+    messages.push_back({{"role", "user"}, {"content", line}});
+    try {
+      return {speaker.encode({{"messages", messages}})};
+    } catch (const InputError& error) {
+      std::cerr << error.what() << ". /reset starts a new conversation\n";
+      messages.erase(messages.size() - 1);
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+void answer_prompts(const Config& config, const GenerateOptions& options, const World& world) {
+  const auto command = [&](Job& job) {
+    Speaker speaker(job);
+    if (!options.prompts.empty()) return answer_file(job, speaker, options);
+    const Tokens prompt =
+        speaker.share([&] { return std::vector<Tokens>{speaker.encode_text(options.prompt, options.raw)}; }).front();
+    job.console.say("Weights: " + job.load_newest_weights());
+    stream_answer(speaker, prompt);
+  };
+  Job::run(config, world, command, stderr);
+}
+
+void chat(const Config& config, const std::string& system_prompt, const World& world) {
+  const auto command = [&](Job& job) {
+    Speaker speaker(job);
+    Json opening = Json::array();
+    if (!system_prompt.empty()) opening.push_back({{"role", "system"}, {"content", system_prompt}});
+    Json messages = opening;
+    // A model that cannot chat is refused before it is loaded.
+    world.on_first_rank([&] {
+      Json trial = opening;
+      trial.push_back({{"role", "user"}, {"content", "Hello"}});
+      speaker.encode({{"messages", trial}});
+    });
+    job.console.say(
+        fmt::format("Weights: {}\n/reset starts a new conversation; /exit or the end of the input ends this",
+                    job.load_newest_weights()));
+    for (std::vector<Tokens> turn;
+         !(turn = speaker.share([&] { return next_turn(speaker, messages, opening); })).empty();) {
+      messages.push_back({{"role", "assistant"}, {"content", stream_answer(speaker, turn.front())}});
+    }
+  };
+  Job::run(config, world, command, stderr);
+}
+
+Samples::Samples(Job& job) : job_(job) {
+  if (job.config.generate.prompts.empty()) return;
+  speaker_ = std::make_unique<Speaker>(job);
+  prompts_ = speaker_->share([&] {
+    std::vector<Tokens> prompts;
+    try {
+      for (const std::string& text : job.config.generate.prompts) prompts.push_back(speaker_->encode_text(text, false));
+    } catch (const InputError& error) {
+      throw InputError("generate.prompts, entry {}: {}", prompts.size() + 1, error.what());
+    }
+    return prompts;
+  });
+}
+
+Samples::~Samples() = default;
+
+void Samples::show(int64_t step) {
+  if (!speaker_) return;
+  speaker_->answer(prompts_, [&](size_t index, const Answer& answer) {
+    if (answer.ending == Answer::not_yet) return;
+    job_.console.say(printable(fmt::format("Sample after step {}: {}\n{}", step, job_.config.generate.prompts[index],
+                                           speaker_->text_of(answer))));
+  });
+}
+
+}  // namespace shale

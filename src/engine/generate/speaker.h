@@ -1,0 +1,45 @@
+#pragma once
+
+#include <shale/data/row_encoder.h>
+#include <shale/engine/generate/generator.h>
+
+namespace shale {
+
+// Gives a text piece by piece while its tokens come, and never a part of a character.
+class TextStream {
+ public:
+  // `so_far` is the text of all the tokens until now. Returns what is new.
+  std::string_view advance(std::string_view so_far, bool complete);
+
+ private:
+  std::string given_;
+};
+
+// A job's model, with text in and out. Only rank 0 reads files and handles text.
+class Speaker {
+ public:
+  // Collective.
+  explicit Speaker(Job& job);
+
+  // Collective: the prompts that `encode` finds on rank 0.
+  std::vector<Tokens> share(const std::function<std::vector<Tokens>()>& encode) const;
+  // Collective.
+  void answer(const std::vector<Tokens>& prompts, const std::function<void(size_t, const Answer&)>& grew) const;
+
+  // These are for rank 0.
+  std::vector<Tokens> read_prompts(const std::filesystem::path& file);
+  Tokens encode(const Json& row);
+  // As the user's turn if there is a chat template, unless `raw`.
+  Tokens encode_text(const std::string& text, bool raw);
+  bool has_tokenizer() const;
+  // Without the stop token.
+  std::string text_of(const Answer& answer);
+
+ private:
+  Job& job_;
+  DatasetOptions options_;
+  RowEncoder encoder_;
+  Sampling sampling_;
+};
+
+}  // namespace shale

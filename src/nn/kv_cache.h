@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+
+#include <shale/runtime/tensor.h>
+
+namespace shale {
+
+// The keys and values of the sequences that are being generated: a slot of `capacity` tokens for each.
+class KvCache {
+ public:
+  // Where each sequence of a pass goes. Either all start at position 0, or all have one token.
+  struct Place {
+    int64_t slot;
+    int32_t position;
+  };
+
+  KvCache(int64_t slots, int64_t capacity);
+
+  void begin_pass(Device& device, std::span<const Place> places, std::span<const int32_t> offsets);
+  // For each sequence.
+  const std::vector<int32_t>& first_positions() const { return positions_; }
+  // Whether the pass's tokens follow earlier ones.
+  bool continues() const { return !positions_.empty() && positions_.front() > 0; }
+
+  // A layer is known by its address.
+  void store(const void* layer, const Tensor& keys, const Tensor& values);
+  // Each query over what its sequence has stored. `window` is as in SelfAttention.
+  Tensor attend(const void* layer, const Tensor& queries, int64_t head_dim, int64_t window);
+
+ private:
+  struct Layer {
+    Tensor keys;
+    Tensor values;
+  };
+  // For each token, the first row that it sees and how many.
+  struct Spans {
+    Tensor firsts;
+    Tensor lengths;
+    int64_t longest;
+  };
+
+  const Spans& spans_for(int64_t window);
+
+  int64_t slots_;
+  int64_t capacity_;
+  std::map<const void*, Layer> layers_;
+
+  std::vector<int32_t> positions_;
+  std::vector<int32_t> host_rows_;
+  Tensor rows_;
+  std::map<int64_t, Spans> spans_by_window_;
+};
+
+}  // namespace shale

@@ -1,0 +1,127 @@
+#include <algorithm>
+#include <utility>
+
+#include <shale/kernels/arithmetic.h>
+#include <shale/nn/moe/dispatch.h>
+#include <shale/nn/moe/experts.h>
+#include <shale/nn/sum_across.h>
+#include <shale/nn/swiglu.h>
+
+namespace shale {
+namespace {
+
+// About a dense block's size, so that gathers are neither tiny nor huge.
+constexpr int64_t unit_size = 128 * mib;
+// In training, an expert's rows are padded to a multiple of this, so that GEMMs meet shapes that they have plans for.
+constexpr int64_t row_grain = 16;
+
+}  // namespace
+
+struct MixtureOfExperts::Run {
+  const Expert* expert;
+  int64_t first;
+  int64_t count;
+  std::unique_ptr<Tape> tape;
+  std::shared_ptr<Gradient> dinput;
+  std::shared_ptr<Gradient> doutput;
+};
+
+MixtureOfExperts::MixtureOfExperts(const Scope& layer, int64_t hidden, const ExpertOptions& options,
+                                   LinearOptions linear)
+    : options_(options),
+      partition_(layer.partition()),
+      router_(layer[options.names.block], hidden,
+              {{"gate", options.experts, Alias{layer.name_of("mlp.gate.weight"), {options.experts, hidden}}}},
+              {.init_std = linear.init_std, .kind = Projection::router}) {
+  const auto& [experts, per_token, width, renormalize, names] = options;
+  const Cut own = Cut::of(experts, 1, partition_.expert);
+  const int64_t size = 3 * hidden * width / partition_.tensor.count();
+  const int64_t per_unit = partition_.experts_apart ? 1 : ceil_div(own.count, ceil_div(own.count * size, unit_size));
+  linear.kind = Projection::expert;
+  Scope all = layer[names.block]["experts"];
+  for (int64_t index = own.first; index < own.first + own.count; ++index) {
+    if ((index - own.first) % per_unit == 0) all = all.in(layer.unit()).new_unit_of_experts();
+    const auto in_fused = [&](const char* name, Shape shape, int64_t matrices_before) {
+      return Alias{layer["mlp.experts"].name_of(name), std::move(shape), matrices_before * width * hidden};
+    };
+    const Shape both{experts, 2 * width, hidden};
+    const Scope scope = all[std::to_string(index)];
+    experts_.push_back(
+        {&all.unit(),
+         Linear(scope, hidden,
+                {{names.gate, width, in_fused("gate_up_proj", both, 2 * index)},
+                 {names.up, width, in_fused("gate_up_proj", both, 2 * index + 1)}},
+                linear),
+         Linear(scope, width, {{names.down, hidden, in_fused("down_proj", {experts, hidden, width}, index)}}, linear)});
+  }
+}
+
+Variable MixtureOfExperts::operator()(const Variable& x, const Variable& residual,
+                                      const std::shared_ptr<Balance>& balance) const {
+  const Tape* tape = x.tape();
+  const Routing routing = route(router_(x), options_.per_token, options_.renormalize, balance);
+  const Dispatch dispatch(x.value().device(), routing.experts, options_.per_token, options_.experts,
+                          tape != nullptr ? row_grain : 1, partition_.expert);
+  const Tensor tokens = tape != nullptr && tape->noise().tokens ? dispatch.send(tape->noise().tokens) : Tensor();
+  const Variable results = run_experts(dispatch.send(x), dispatch.counts(), tokens);
+  return sum_across(partition_.tensor,
+                    dispatch.combine(results, routing.weights, partition_.tensor.index() == 0 ? residual : Variable()));
+}
+
+Variable MixtureOfExperts::run_experts(const Variable& rows, std::span<const int64_t> counts,
+                                       const Tensor& tokens) const {
+  Device& device = rows.value().device();
+  Tape* tape = rows.tape();
+  const Tensor results = tensor_like(rows.value());
+  const auto runs = std::make_shared<std::vector<Run>>();
+  for (size_t i = 0; i < experts_.size(); ++i) {
+    runs->push_back({&experts_[i], i == 0 ? 0 : runs->back().first + runs->back().count, counts[i]});
+  }
+
+  each_unit(*runs, [&](const Unit& unit, std::span<Run> own) {
+    if (tape != nullptr && tape->records()) unit.residence().expect_gradients();
+    for (Run& run : own) {
+      if (run.count == 0) continue;
+      if (tape != nullptr)
+        run.tape = std::make_unique<Tape>(tape->for_rows(tokens ? tokens.slice_columns(run.first, run.count) : tokens));
+      const Variable input(rows.value().slice_rows(run.first, run.count), run.tape.get());
+      const auto gated = [expert = run.expert](const Variable& some) { return swiglu(expert->gate_and_up(some)); };
+      const Variable output = run.expert->down(recomputed(Recompute::selective, input, gated));
+      kernels::copy(device, output.value(), results.slice_rows(run.first, run.count));
+      run.dinput = input.gradient();
+      run.doutput = output.gradient();
+    }
+  });
+
+  return Variable::result(results, tape, [runs, &device, drows = rows.gradient()](const Tensor& dresults) {
+    const Tensor gradient = tensor_like(dresults);
+    each_unit(*runs, [&](const Unit& unit, std::span<Run> own) {
+      unit.residence().open_gradients();
+      for (Run& run : own) {
+        if (run.count == 0) continue;
+        run.doutput->add(dresults.slice_rows(run.first, run.count));
+        run.tape->backward();
+        kernels::copy(device, std::exchange(run.dinput, nullptr)->so_far(), gradient.slice_rows(run.first, run.count));
+      }
+      unit.residence().close_gradients();
+    });
+    drows->add(gradient);
+  });
+}
+
+void MixtureOfExperts::each_unit(std::span<Run> runs, const std::function<void(const Unit&, std::span<Run>)>& visit) {
+  const auto has_rows = [](const Run& run) { return run.count > 0; };
+  for (auto begin = runs.begin(), end = begin; begin != runs.end(); begin = end) {
+    const Unit& unit = *begin->expert->unit;
+    while (end != runs.end() && end->expert->unit == &unit) ++end;
+    Residence& home = unit.residence();
+    if (!home.is_local() || std::any_of(begin, end, has_rows)) home.fetch();
+    if (const auto next = std::find_if(end, runs.end(), has_rows); home.is_local() && next != runs.end()) {
+      next->expert->unit->residence().prefetch();
+    }
+    visit(unit, {begin, end});
+    home.release();
+  }
+}
+
+}  // namespace shale
