@@ -15,6 +15,9 @@ constexpr auto row_fields =
     std::to_array<std::string_view>({"text", "messages", "tools", "system", "prompt", "completion", "instruction",
                                      "input", "output", "input_ids", "labels"});
 
+// TRL's marks of the targets among input_ids.
+inline constexpr std::array target_masks{"completion_mask", "assistant_masks"};
+
 // For a field, the name that it has in the files.
 using Columns = std::map<std::string, std::string>;
 
@@ -32,6 +35,8 @@ class RowFields {
   RowFields(const Json& object, const Columns& columns);
 
   Layout layout() const;
+  // Refuses a row that would teach something else than it says, in that layout.
+  void refuse_unheeded_fields(Layout layout) const;
 
   // Null if the field is absent or null.
   const Json* find(const std::string& field) const;
@@ -48,6 +53,7 @@ class RowFields {
  private:
   const std::string& name_of(const std::string& field) const;
   std::string present_fields() const;
+  bool is_null(const std::string& field) const;
   void add_turns(const std::string& field, const char* role_of_text, Json& messages) const;
   void add_alpaca_turns(Json& messages) const;
 

@@ -36,6 +36,21 @@ Row on_line(const Chunk& chunk, int64_t number, Work work) {
   }
 }
 
+// Takes away the target of each token whose mark is 0.
+void apply_mask(const Json& mask, std::string_view name, Row& row) {
+  if (!mask.is_array() || mask.size() != row.ids.size()) {
+    throw InputError("{} must list a 0 or a 1 for each of the {} input_ids, but is {}", name, row.ids.size(),
+                     brief(mask));
+  }
+  for (size_t at = 0; at < row.ids.size(); ++at) {
+    const Json& mark = mask[at];
+    if (mark == 1 || mark == true) continue;
+    if (mark != 0 && mark != false) throw InputError("{}[{}] is {}; give 0 or 1", name, at, brief(mark));
+    if (row.labels.empty()) row.labels = row.ids;
+    row.labels[at] = no_target;
+  }
+}
+
 }  // namespace
 
 RowEncoder::RowEncoder(const DatasetOptions& options)
@@ -124,6 +139,7 @@ void RowEncoder::encode_document(const Chunk& chunk) {
 Row RowEncoder::encode_json_row(const Json& object) {
   const RowFields fields(object, columns());
   const Layout layout = fields.layout();
+  fields.refuse_unheeded_fields(layout);
   if (layout == Layout::ids) return encode_ids(fields);
   if (layout == Layout::text) return encode_text(fields.get_text("text"));
   if (layout == Layout::completion && fields.get("prompt").is_string() && fields.get("completion").is_string()) {
@@ -157,7 +173,12 @@ Row RowEncoder::encode_completion(const std::string& prompt, const std::string& 
 Row RowEncoder::encode_ids(const RowFields& fields) const {
   Row row{.ids = read_tokens(fields.get("input_ids"), "input_ids")};
   const Json* labels = fields.find("labels");
-  if (labels == nullptr) return row;
+  if (labels == nullptr) {
+    for (const char* name : target_masks) {
+      if (const Json* mask = fields.find(name)) apply_mask(*mask, name, row);
+    }
+    return row;
+  }
   row.labels = read_tokens(*labels, "labels");
   if (row.labels.size() != row.ids.size()) {
     throw InputError("there are {} labels for {} input_ids; give one for each, unshifted, with {} for no target",

@@ -8,6 +8,7 @@
 #include <zstd.h>
 
 #include <shale/data/batches.h>
+#include <shale/data/layouts.h>
 
 #include "data/data_folder.h"
 
@@ -84,6 +85,41 @@ TEST_F(RowsTest, LearnsOnlyTheRepliesOfEachLayout) {
   EXPECT_THAT(counted.summary(), HasSubstr("1 empty row skipped; 1 row without a target"));
 }
 
+TEST_F(RowsTest, AppliesMasksToIdsWithoutLabels) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {R"("completion_mask": [0, 0, 1, 1])", "AB[CD]"},
+      {R"("assistant_masks": [false, true, false, true], "labels": null)", "A[B]C[D]"},
+      {R"("completion_mask": [0, 0, 1, 1], "assistant_masks": [0, 1, 1, 0])", "AB[C]D"},
+      {R"("completion_mask": [0, 0, 1, 1], "labels": [-100, 66, 67, -100])", "A[BC]D"}};
+  for (const auto& [fields, expected] : cases) {
+    EXPECT_THAT(rows_of(R"({"input_ids": [65, 66, 67, 68], )" + fields + "}"), ElementsAre(expected));
+  }
+  EXPECT_THAT(columns_to_read({}), ::testing::IsSupersetOf({"completion_mask", "assistant_masks", "label", "image"}));
+}
+
+TEST_F(RowsTest, ReadsRowsAsTablesSaveThem) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {R"({"messages": " [{\"role\": \"user\", \"content\": \"a\"}, {\"role\": \"assistant\", \"content\": \"b\"}]"})",
+       "u:a$a:[b$]"},
+      {R"({"prompt": "a", "completion": [{"role": "assistant", "tool_calls": "[{\"function\": 1}]"}]})", "u:a$a:[1$]"},
+      {R"({"prompt": "a", "completion": [{"role": "assistant", "content": "b", "tool_calls": "", "train": true}]})",
+       "u:a$a:[b$]"},
+      {R"({"instruction": "a", "input": NaN, "output": "b", "system": NaN, "image": "", "label": true})", "u:a$a:[b$]"},
+      {R"({"prompt": "a", "completion": "b", "system": "", "tools": "[]", "label": 0})", "a[b$]"},
+      {R"({"text": "a", "instruction": null, "output": null, "label": false})", "a$"}};
+  for (const auto& [line, expected] : cases) EXPECT_THAT(rows_of(line), ElementsAre(expected));
+}
+
+TEST_F(RowsTest, WritesAToolsDataAsJson) {
+  const auto with_result = [&](const std::string& result) {
+    return rows_of(R"({"prompt": [{"role": "tool", "content": )" + result + R"(}], "completion": "b"})");
+  };
+  for (const std::string data : {R"({"t": [20, "é"]})", R"([{"url": "u", "text": "a"}])", "[]", "2.5"}) {
+    EXPECT_THAT(with_result(data), ElementsAre("t:" + data + "$a:[b$]"));
+  }
+  EXPECT_THAT(with_result(R"([{"type": "text", "text": "a"}, {"text": "c"}])"), ElementsAre("t:ac$a:[b$]"));
+}
+
 TEST_F(RowsTest, NamesTheFaultOfAConversation) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {R"({"messages": [{"role": "us\u001br", "content": "a"}]})", R"(messages[0]: the role "us\u001br" is not known)"},
@@ -92,6 +128,21 @@ TEST_F(RowsTest, NamesTheFaultOfAConversation) {
       {R"({"messages": "a"})", "messages must be a list of turns"},
       {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})", "messages[0]: only text"},
       {R"({"messages": [{"role": "assistant", "content": "a", "weight": 0}]})", R"(messages[0]: a turn's "weight")"},
+      {R"({"messages": [{"role": "assistant", "content": "a", "train": false}]})", R"(messages[0]: a turn's "train")"},
+      {R"({"conversations": [{"from": "gpt", "value": "a", "loss": 0}]})", R"(conversations[0]: a turn's "loss")"},
+      {R"({"messages": [{"role": "assistant", "function_call": {}}]})", R"(messages[0]: a turn's "function_call")"},
+      {R"({"messages": [{"role": "assistant", "tool_calls": "5"}]})", "messages[0]: tool_calls must be a list"},
+      {R"({"messages": [{"role": "user", "content": [{"type": "thinking", "text": "a"}]}]})", "messages[0]: only text"},
+      {R"({"messages": [{"role": "tool", "content": [{"type": "image_url"}]}]})", "messages[0]: only text"},
+      {R"({"messages": [], "image": "a.jpg"})", R"(rows with "image")"},
+      {R"({"prompt": "a", "completion": "b", "label": false})", R"("label": false marks a reply)"},
+      {R"({"prompt": "a", "completion": "b", "system": "s"})", R"("system" needs a chat template)"},
+      {R"({"prompt": "a", "completion": NaN, "text": "b"})", R"(the row needs "completion")"},
+      {R"({"instruction": "a", "output": null, "text": "b"})", R"(the row needs "output")"},
+      {R"({"instruction": null, "output": "a", "text": "b"})", R"(the row needs "instruction")"},
+      {R"({"input_ids": [1, 2], "completion_mask": [1]})", "completion_mask must list a 0 or a 1 for each of the 2"},
+      {R"({"input_ids": [1, 2], "assistant_masks": [1, 2]})", "assistant_masks[1] is 2"},
+      {R"({"input_ids": [1, 2], "next_label": 3})", "next_label marks a row that is already packed"},
       {R"({"completion": "a"})", R"(the row needs "prompt", but has "completion")"},
       {R"({"instruction": "a", "output": 5})", "output must be a string"},
       {R"({"input_ids": [1, 2], "seq_lengths": [1, 1]})", "seq_lengths marks a row that is already packed"}};

@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise this whenever the same inputs would give another store.
-constexpr int store_version = 3;
+constexpr int store_version = 4;
 
 // The files of a model that have a say in its tokens.
 constexpr std::array model_files{"tokenizer.json", "tokenizer_config.json", "config.json"};
