@@ -7,7 +7,7 @@ shale_layer(data
     batches.cpp dataset.cpp layouts.cpp mixture.cpp placement.cpp progress.cpp row_encoder.cpp row_fitter.cpp
     tokenize.cpp
     chat/jinja/builtins.cpp chat/jinja/lexer.cpp chat/jinja/parser.cpp chat/jinja/template.cpp chat/jinja/text.cpp
-    chat/jinja/value.cpp chat/chat_template.cpp chat/sources.cpp chat/turns.cpp
+    chat/jinja/value.cpp chat/chat_template.cpp chat/coverage.cpp chat/sources.cpp chat/turns.cpp
     formats/byte_source.cpp formats/formats.cpp formats/json_rows.cpp formats/parquet.cpp formats/plain_text.cpp
     formats/text_reader.cpp
     store/cache.cpp store/draft.cpp store/shared_stores.cpp store/token_store.cpp

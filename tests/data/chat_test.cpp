@@ -193,6 +193,63 @@ TEST_F(ChatTest, RefusesToGuessTargets) {
   EXPECT_THAT(refusal(instruct, json("[]")), HasSubstr("at least one"));
 }
 
+TEST_F(ChatTest, RefusesWhatTheTemplateCannotShow) {
+  const auto refusal = [&](const ChatTemplate& chat, std::string_view messages, std::string_view variables = "{}") {
+    try {
+      chat.render_for_training(json(messages), json(variables));
+    } catch (const InputError& error) {
+      return std::string(error.what());
+    }
+    return std::string();
+  };
+  const auto reply_with = [](std::string_view fields) {
+    return fmt::format(R"([{{"role": "user", "content": "ask"}}, {{"role": "assistant", "content": "say", {}}}])",
+                       fields);
+  };
+  const ChatTemplate plain = load(instruct);
+  for (const std::string field : {"reasoning_content", "thinking", "function_call"}) {
+    EXPECT_THAT(refusal(plain, reply_with('"' + field + R"(": "why")")), HasSubstr("does not show \"" + field));
+    EXPECT_EQ(refusal(plain, reply_with('"' + field + R"(": "")")), "");
+  }
+  EXPECT_EQ(refusal(plain, reply_with(R"("reasoning": "say", "thinking": false)")), "");
+  EXPECT_THAT(refusal(reasoning(), reply_with(R"("thinking": "why")")), HasSubstr("does not show \"thinking\""));
+  EXPECT_EQ(refusal(reasoning(), reply_with(R"("thinking": "why", "reasoning_content": "because")")), "");
+
+  const std::string talk = dialogue({"use add", "b"}).dump();
+  EXPECT_THAT(refusal(plain, talk, R"({"tools": [{"name": "sum"}]})"), HasSubstr("does not show \"tools\""));
+  EXPECT_EQ(refusal(plain, talk, R"({"tools": [{"function": {"name": "add"}}]})"), "");
+
+  const std::string system = R"({"role": "system", "content": "first"})";
+  EXPECT_THAT(refusal(plain, "[" + system + "]"), HasSubstr("does not show system turns"));
+  EXPECT_THAT(refusal(plain, R"([{"role": "tool", "content": "20"}])"), HasSubstr("does not show tool turns"));
+  const ChatTemplate one_system = load("{{ messages[0].content }}" + std::string(instruct));
+  EXPECT_THAT(refusal(one_system, "[" + system + R"(, {"role": "system", "content": "second"}])"),
+              HasSubstr("does not show every system turn"));
+  const ChatTemplate rewrites = load("{{ messages[0].content | replace('first', '') }}" + std::string(instruct));
+  EXPECT_THAT(refusal(rewrites, "[" + system + "]"), ::testing::Not(HasSubstr("does not show system")));
+}
+
+TEST_F(ChatTest, GivesArgumentsInTheFormThatTheTemplateTakes) {
+  const auto text = [&](std::string_view expression, const char* arguments) {
+    Json messages = json(R"([{"role": "assistant", "tool_calls": [{"function": {}}]}])");
+    messages[0]["tool_calls"][0]["function"]["arguments"] = arguments;
+    return load(fmt::format(
+                    "{{% for m in messages %}}{{% for call in m.tool_calls %}}{{% set a = call.function.arguments %}}"
+                    "{{{{ {} }}}}{{% endfor %}}{{% endfor %}}",
+                    expression))
+        .render(messages, {}, false);
+  };
+  const char* given = R"({"a":"b"})";
+  EXPECT_EQ(text("a | tojson", given), R"({"a": "b"})");
+  EXPECT_EQ(text("a | tojson", ""), "{}");
+  EXPECT_EQ(text("a.values() | join", given), "b");
+  for (const char* takes_strings : {"a", "'' + a", "a if a is string else a | tojson"}) {
+    EXPECT_EQ(text(takes_strings, given), given);
+  }
+  EXPECT_THAT(message_of<InputError>([&] { text("a | tojson", "{"); }), HasSubstr("arguments:1: not valid JSON"));
+  EXPECT_THAT(message_of<InputError>([&] { text("a | tojson", "1"); }), HasSubstr("must be a JSON object"));
+}
+
 TEST_F(ChatTest, FindsTemplatesInTransformersOrder) {
   const auto text = [&](const std::string& name = "", const Json& variables = {}) {
     return ChatTemplate::load(folder.path(), {name}).render(dialogue({"a"}), variables, false);
@@ -214,6 +271,10 @@ TEST_F(ChatTest, FindsTemplatesInTransformersOrder) {
   EXPECT_EQ(text(), "own\nfile");
   EXPECT_EQ(text("rag"), "rag");
   EXPECT_EQ(text(folder.write("elsewhere/mine.txt", "mine")), "mine");
+  EXPECT_EQ(text(folder / "chat_template.json"), "processor");
+  EXPECT_EQ(text(folder / "tokenizer_config.json", json(R"({"tools": []})")), "tools");
+  EXPECT_THAT(message_of<InputError>([&] { text(folder / "special_tokens_map.json"); }),
+              HasSubstr("no default \"chat_template\""));
 }
 
 TEST_F(ChatTest, TheDateIsFixedAndEverythingIsInTheFingerprint) {

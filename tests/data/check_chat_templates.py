@@ -131,6 +131,15 @@ def with_parts(case: Json) -> Json:
     return {**case, "messages": [{**each, "content": parts(each["content"])} for each in case["messages"]]}
 
 
+def with_parsed_arguments(case: Json) -> Json:
+    parsed: Json = json.loads(json.dumps(case))
+    for message in parsed["messages"]:
+        for function in (call["function"] for call in message.get("tool_calls", [])):
+            if isinstance(function["arguments"], str):
+                function["arguments"] = json.loads(function["arguments"])
+    return parsed
+
+
 def without_outer_space(text: str, spans: Spans) -> list[bytes]:
     joined: Spans = []
     for begin, end in spans:
@@ -141,6 +150,10 @@ def without_outer_space(text: str, spans: Spans) -> list[bytes]:
 def judge(source: str, twin: str | None, tokens: Json, case: Json, result: Json) -> str:
     """The outcome, in capitals if it is a fault."""
     text, blocks = reference(source, tokens, case)
+    # Where a template would garble arguments that are a string, Shale gives it the object.
+    if text != result.get("text"):
+        case = with_parsed_arguments(case)
+        text, blocks = reference(source, tokens, case)
     if text != result.get("text"):
         return "WRONG TEXT"
     if text is None:

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include <shale/data/chat/chat_template.h>
+#include <shale/data/chat/coverage.h>
 #include <shale/data/chat/sources.h>
 #include <shale/data/chat/turns.h>
 #include <shale/data/tokenizer/tokenizer.h>
@@ -13,7 +14,7 @@ namespace shale {
 namespace {
 
 // Raise it when the same template and row come to give other text or other targets.
-constexpr int rendering_version = 1;
+constexpr int rendering_version = 2;
 
 // One template, with the variables that all rows share.
 class Form {
@@ -22,16 +23,18 @@ class Form {
       : template_(source.text, source.where),
         variables_(std::move(variables)),
         knows_tool_calls_(source.text.find("tool_calls") != std::string::npos),
-        style_(learn_style(Json())) {}
+        style_(learn_style(Json())),
+        coverage_(source.text, template_,
+                  [&](const Json& sample) { return render_content(sample, Json(), false).text; }) {}
 
   const jinja::Template& source() const { return template_; }
 
   jinja::Rendering render(const Json& messages, const Json& row_variables, bool add_generation_prompt) const {
-    // LLaVA's template would leave out content that is a string.
-    if (style_.shows_parts && !style_.shows_strings) {
-      return render_as_given(with_text_parts(messages), row_variables, add_generation_prompt);
+    // OpenAI's format keeps arguments in a string, which tojson would quote a second time.
+    if (coverage_.needs_parsed_arguments() && has_arguments_in_strings(messages)) {
+      return render_content(with_parsed_arguments(messages), row_variables, add_generation_prompt);
     }
-    return render_as_given(messages, row_variables, add_generation_prompt);
+    return render_content(messages, row_variables, add_generation_prompt);
   }
 
   RenderedChat render_for_training(const Json& messages, const Json& row_variables, size_t first_target_message) const {
@@ -42,11 +45,21 @@ class Form {
       if (name != "tools" && name != "documents" && template_.uses_variable(name)) switches[name] = value;
     }
     const std::optional<TurnStyle> own_style = switches.empty() ? std::nullopt : std::optional(learn_style(switches));
-    return mark_targets(render(messages, row_variables, false), template_, own_style ? *own_style : style_, messages,
+    jinja::Rendering rendering = render(messages, row_variables, false);
+    coverage_.refuse_what_was_lost(messages, row_variables, rendering.text);
+    return mark_targets(std::move(rendering), template_, own_style ? *own_style : style_, messages,
                         first_target_message);
   }
 
  private:
+  jinja::Rendering render_content(const Json& messages, const Json& row_variables, bool add_generation_prompt) const {
+    // LLaVA's template would leave out content that is a string.
+    if (style_.shows_parts && !style_.shows_strings) {
+      return render_as_given(with_text_parts(messages), row_variables, add_generation_prompt);
+    }
+    return render_as_given(messages, row_variables, add_generation_prompt);
+  }
+
   jinja::Rendering render_as_given(const Json& messages, const Json& row_variables, bool add_generation_prompt) const {
     std::vector<jinja::Variable> variables;
     for (const auto& [name, value] : variables_.get_ref<const Json::object_t&>()) variables.push_back({name, &value});
@@ -84,6 +97,7 @@ class Form {
   Json variables_;
   bool knows_tool_calls_;
   TurnStyle style_;
+  Coverage coverage_;
 };
 
 }  // namespace

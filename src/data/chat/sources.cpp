@@ -54,6 +54,11 @@ TemplateSources templates_of_model(const fs::path& folder) {
   return sources;
 }
 
+TemplateSources for_rows(TemplateSources sources) {
+  std::erase_if(sources, [](const auto& each) { return each.first != "default" && each.first != "tool_use"; });
+  return sources;
+}
+
 }  // namespace
 
 TemplateSources find_chat_templates(const fs::path& model_folder, const std::string& name_or_file) {
@@ -67,13 +72,19 @@ TemplateSources find_chat_templates(const fs::path& model_folder, const std::str
       throw InputError("{}: the model has no {}chat template; {}", model_folder.native(),
                        sources.empty() ? "" : "default ", remedy);
     }
-    std::erase_if(sources, [](const auto& each) { return each.first != "default" && each.first != "tool_use"; });
-    return sources;
+    return for_rows(std::move(sources));
   }
   if (sources.contains(name_or_file)) return {{"default", sources[name_or_file]}};
   std::error_code too_long;
   if (!fs::is_regular_file(name_or_file, too_long)) {
     throw InputError("there is no chat template '{:.200}'; {}", name_or_file, remedy);
+  }
+  if (const fs::path extension = fs::path(name_or_file).extension(); extension == ".json" || extension == ".JSON") {
+    sources = templates_in_settings(name_or_file);
+    if (!sources.contains("default")) {
+      throw InputError("{}: there is no default \"chat_template\" in it; {}", name_or_file, remedy);
+    }
+    return for_rows(std::move(sources));
   }
   return {{"default", read_template(name_or_file)}};
 }
