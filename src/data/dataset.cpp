@@ -60,6 +60,19 @@ std::optional<Dataset> Dataset::held_out() const {
   return held_out_.empty() ? std::nullopt : std::optional(Dataset(held_out_, {}));
 }
 
+void Dataset::require_columns(const std::map<std::string, std::string>& columns,
+                              const std::optional<Dataset>& eval) const {
+  Stores all = stores_;
+  if (eval) all.insert(all.end(), eval->stores_.begin(), eval->stores_.end());
+  uint64_t seen = 0;
+  for (const auto& store : all) seen |= store->totals().seen_columns;
+  for (int bit = 0; const auto& [field, column] : columns) {
+    if ((seen >> bit++ & 1) != 0) continue;
+    throw InputError("data.columns takes {} from {:?}, but no row has that column; correct or remove it", field,
+                     column);
+  }
+}
+
 int64_t Dataset::size() const { return sum(stores_, &StoreTotals::rows); }
 int64_t Dataset::longest_row() const { return std::ranges::max(each(stores_, &StoreTotals::longest_row)); }
 

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -46,6 +47,10 @@ class Dataset {
 
   // The rows that held_out_share set aside, if it is not 0. They are not weighted.
   std::optional<Dataset> held_out() const;
+
+  // Refuses a name in `columns`, with which both were opened, that no row has here or in `eval`. One dataset cannot
+  // tell by itself, since the name may be meant for the other.
+  void require_columns(const std::map<std::string, std::string>& columns, const std::optional<Dataset>& eval) const;
 
   int64_t size() const;
   // The most tokens that one row holds.

@@ -138,6 +138,9 @@ void RowEncoder::encode_document(const Chunk& chunk) {
 
 Row RowEncoder::encode_json_row(const Json& object) {
   const RowFields fields(object, columns());
+  for (int bit = 0; const auto& [field, column] : columns()) {
+    result_.seen_columns |= uint64_t{object.contains(column)} << bit++;
+  }
   const Layout layout = fields.layout();
   fields.refuse_unheeded_fields(layout);
   if (layout == Layout::ids) return encode_ids(fields);

@@ -16,6 +16,8 @@ struct EncodedChunk {
   std::vector<Row> rows;
   // Bytes of text for which the tokenizer has no token.
   int64_t dropped_bytes = 0;
+  // As in StoreTotals.
+  uint64_t seen_columns = 0;
 };
 
 // Checks rows and turns them into tokens. Each thread needs its own.

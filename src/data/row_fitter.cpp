@@ -65,6 +65,7 @@ RowFitter& RowSorter::side_of(const Row& row) {
 
 void RowSorter::add(const Chunk::Place& place, EncodedChunk chunk) {
   training_.store().totals().dropped_bytes += chunk.dropped_bytes;
+  training_.store().totals().seen_columns |= chunk.seen_columns;
   if (place.kind == Chunk::Kind::document) return add_text(chunk.rows.front().ids, place.ends_file);
   for (Row& row : chunk.rows) {
     if (row.ids.empty()) {

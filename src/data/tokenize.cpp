@@ -34,7 +34,7 @@ Chunk take_chunk(ByteReader& parcel) {
 }
 
 void put_encoded(std::string& parcel, const EncodedChunk& chunk) {
-  parcel.append(bytes_of(chunk.dropped_bytes)).append(bytes_of(chunk.rows.size()));
+  parcel.append(bytes_of(chunk.dropped_bytes)).append(bytes_of(chunk.seen_columns)).append(bytes_of(chunk.rows.size()));
   for (const Row& row : chunk.rows) {
     put_array(parcel, row.ids);
     put_array(parcel, row.labels);
@@ -42,7 +42,7 @@ void put_encoded(std::string& parcel, const EncodedChunk& chunk) {
 }
 
 EncodedChunk take_encoded(ByteReader& parcel) {
-  EncodedChunk chunk{.dropped_bytes = parcel.take<int64_t>()};
+  EncodedChunk chunk{.dropped_bytes = parcel.take<int64_t>(), .seen_columns = parcel.take<uint64_t>()};
   chunk.rows.resize(parcel.take<size_t>());
   for (Row& row : chunk.rows) row = {parcel.take_array<decltype(row.ids)>(), parcel.take_array<decltype(row.labels)>()};
   return chunk;

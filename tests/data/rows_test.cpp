@@ -11,6 +11,7 @@
 #include <shale/data/layouts.h>
 
 #include "data/data_folder.h"
+#include "support/errors.h"
 
 namespace shale::testing {
 namespace {
@@ -166,6 +167,21 @@ TEST_F(RowsTest, KeysTheCacheByColumnsTemplateAndVariables) {
   EXPECT_THAT(rows_of(line), ElementsAre("c[d$]"));
   options.columns = {{"prompt", "q"}, {"completion", "answer"}};
   EXPECT_THAT(refusal(), HasSubstr(R"(the row needs "answer")"));
+}
+
+TEST_F(RowsTest, RefusesAColumnThatNoRowHas) {
+  options.columns = {{"input", "context"}, {"output", "answer"}, {"system", "rules"}};
+  const Dataset eval = open("eval.jsonl", R"({"instruction": "a", "answer": "b", "rules": null})");
+  options.files = {write("a.jsonl", text_rows(0, 20'000) + R"({"instruction": "a", "context": "b", "answer": "c"})"),
+                   write("b.txt", "d")};
+  options.weights = {1, 1};
+  // The second time, the rows come from the cache.
+  for (int start = 0; start < 2; ++start) {
+    const Dataset train = open();
+    EXPECT_NO_THROW(train.require_columns(options.columns, eval));
+    EXPECT_THAT(message_of<InputError>([&] { train.require_columns(options.columns, std::nullopt); }),
+                HasSubstr(R"(takes system from "rules", but no row has)"));
+  }
 }
 
 TEST_F(RowsTest, ReadsAJsonArrayAsItsLines) {

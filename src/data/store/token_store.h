@@ -26,6 +26,9 @@ struct StoreTotals {
   int64_t split_documents = 0;
   int64_t empty_rows = 0;
   int64_t dropped_bytes = 0;
+
+  // A bit for each entry of data.columns, in order: whether any row has that column.
+  uint64_t seen_columns = 0;
 };
 
 class TokenStoreWriter {
