@@ -255,6 +255,11 @@ Layout RowFields::layout() const {
       if (mapped && (object_.contains(name_of(mark.field)) || find(mark.companion) != nullptr)) get(mark.field);
     }
   }
+  if (const Json* rows = find("data");
+      rows != nullptr && rows->is_array() && !rows->empty() && rows->front().is_object()) {
+    throw InputError(
+        R"(if "data" holds the rows, take them out with `jq -c '.data[]'`; if turns, name it in data.columns)");
+  }
   throw InputError(
       "a row needs {:?}, {:?}, {:?} and {:?}, {:?} and {:?}, or {:?}; this one has {}. data.columns can give their "
       "names",

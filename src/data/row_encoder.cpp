@@ -113,7 +113,8 @@ void RowEncoder::encode_json_rows(const Chunk& chunk) {
   for_each_piece(chunk, [&](std::string_view line, int64_t number) {
     if (line == "{") {
       throw InputError(
-          "{}:{}: give one whole JSON object a line, or one array of them; `jq -c .` converts indented rows",
+          "{}:{}: give one whole JSON object a line, or one array of them; `jq -c .` converts indented rows, "
+          "and `jq -c '.data[]'` those inside {{\"data\": [...]}}",
           chunk.file, number);
     }
     const Json object = parse_json(line, chunk.file, number);
@@ -124,6 +125,7 @@ void RowEncoder::encode_json_rows(const Chunk& chunk) {
 void RowEncoder::encode_document(const Chunk& chunk) {
   text_encoder();  // A fault of the tokenizer's files lies on no line of this one.
   const Chunk::Place& place = chunk.place;
+  if (place.starts_file && place.ends_file && chunk.text.empty()) return result_.rows.push_back({});
   try {
     result_.rows.push_back(
         on_line(chunk, place.first_line, [&] { return encode_text(chunk.text, place.starts_file, place.ends_file); }));

@@ -66,7 +66,11 @@ RowFitter& RowSorter::side_of(const Row& row) {
 void RowSorter::add(const Chunk::Place& place, EncodedChunk chunk) {
   training_.store().totals().dropped_bytes += chunk.dropped_bytes;
   training_.store().totals().seen_columns |= chunk.seen_columns;
-  if (place.kind == Chunk::Kind::document) return add_text(chunk.rows.front().ids, place.ends_file);
+  if (place.kind == Chunk::Kind::document) {
+    const std::vector<int32_t>& ids = chunk.rows.front().ids;
+    const bool empty_file = place.starts_file && place.ends_file && ids.empty();
+    if (!empty_file) return add_text(ids, place.ends_file);
+  }
   for (Row& row : chunk.rows) {
     if (row.ids.empty()) {
       ++training_.store().totals().empty_rows;

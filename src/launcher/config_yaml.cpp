@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <numeric>
 
@@ -15,6 +16,9 @@ namespace {
 // What a user typed is cut to this length in messages and when looking for the nearest key.
 constexpr size_t longest_name = 80;
 
+constexpr size_t unrelated = std::numeric_limits<size_t>::max();
+constexpr const char* see_manual = "docs/configuration.md lists the keys";
+
 size_t edit_distance(std::string_view typed, std::string_view known) {
   std::vector<size_t> row(known.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -29,17 +33,24 @@ size_t edit_distance(std::string_view typed, std::string_view known) {
   return row.back();
 }
 
-// The right name in the wrong section is nearer than a wrong name in the right one.
-std::string nearest_key(const std::vector<Key>& keys, std::string_view section, std::string_view name) {
-  return std::ranges::min_element(keys, {},
-                                  [&](const Key& key) {
-                                    size_t distance =
-                                        std::min(edit_distance(name, key.name), edit_distance(name, key.full_name()));
-                                    for (const std::string_view other : key.known_as)
-                                      distance = std::min(distance, edit_distance(name, other));
-                                    return std::pair(distance, edit_distance(section, key.section));
-                                  })
-      ->full_name();
+// Names that differ in more than about two letters of five are unrelated, and to suggest one would mislead.
+size_t distance_if_related(std::string_view typed, std::string_view known) {
+  const size_t distance = edit_distance(typed, known);
+  const size_t letters = std::max(std::min(typed.size(), longest_name), known.size());
+  return 5 * distance <= 2 * (letters + 1) ? distance : unrelated;
+}
+
+// `lead` and the nearest key, or where to look. The right name in the wrong section is nearer than a wrong name in the
+// right one.
+std::string suggest_key(const std::vector<Key>& keys, std::string_view section, std::string_view name,
+                        std::string_view lead) {
+  const auto distances = [&](const Key& key) {
+    size_t distance = std::min(distance_if_related(name, key.name), distance_if_related(name, key.full_name()));
+    for (const std::string_view other : key.known_as) distance = std::min(distance, distance_if_related(name, other));
+    return std::pair(distance, edit_distance(section, key.section));
+  };
+  const Key& nearest = *std::ranges::min_element(keys, {}, distances);
+  return distances(nearest).first == unrelated ? see_manual : fmt::format("{} {}", lead, nearest.full_name());
 }
 
 // Fills a Config, and remembers where each key was set so that later checks can point there.
@@ -138,10 +149,13 @@ class ConfigReader {
     if (nearest.section == section) return;
     const std::string typed = section.substr(0, longest_name);
     if (entries.kind == Yaml::Kind::map || entries.kind == Yaml::Kind::null) {
+      if (distance_if_related(section, nearest.section) == unrelated) {
+        throw InputError("{}: unknown section {:?}; {}", place, typed, see_manual);
+      }
       throw InputError("{}: unknown section {:?}; the nearest is {}", place, typed, nearest.section);
     }
-    throw InputError("{}: {:?} must be indented under a section; the nearest key is {}", place, typed,
-                     nearest_key(keys_, "", section));
+    throw InputError("{}: {:?} must be indented under a section; {}", place, typed,
+                     suggest_key(keys_, "", section, "the nearest key is"));
   }
 
   void set(const std::string& section, const std::string& name, const Yaml& value, const std::string& place) {
@@ -149,8 +163,8 @@ class ConfigReader {
         std::ranges::find_if(keys_, [&](const Key& known) { return known.section == section && known.name == name; });
     if (key == keys_.end()) {
       const std::string typed = section.empty() ? name : section + '.' + name;
-      throw InputError("{}: unknown key {:?}; the nearest is {}", place, typed.substr(0, longest_name),
-                       nearest_key(keys_, section, name));
+      throw InputError("{}: unknown key {:?}; {}", place, typed.substr(0, longest_name),
+                       suggest_key(keys_, section, name, "the nearest is"));
     }
     try {
       key->binding.read(value);

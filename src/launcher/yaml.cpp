@@ -101,13 +101,19 @@ class TreeBuilder : public YAML::EventHandler {
   bool started_ = false;
 };
 
-// The parser reports the two commonest slips by their consequences.
+// The parser reports the commonest slips by their consequences.
 std::string explain(const YAML::Exception& error, const std::string& text) {
   std::istringstream lines(text);
   std::string line;
   for (int number = 0; number <= error.mark.line; ++number) std::getline(lines, line);
   if (line.find('\t') < line.find_first_not_of(" \t")) return "this line is indented with a tab; use spaces";
   if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) return "the text ends inside a quotation; close the quote";
+  for (const char* about_alias :
+       {YAML::ErrorMsg::UNKNOWN_ANCHOR, YAML::ErrorMsg::CHAR_IN_ALIAS, YAML::ErrorMsg::ALIAS_NOT_FOUND}) {
+    if (error.msg.starts_with(about_alias)) {
+      return R"(* starts an alias, and there is none of this name; put a glob in quotes, as in "*.jsonl")";
+    }
+  }
   return fmt::format("{} (in {:?})", error.msg, line.substr(0, 80));
 }
 

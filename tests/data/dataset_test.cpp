@@ -148,6 +148,24 @@ TEST_F(DatasetTest, ExpandsGlobsInOrder) {
   EXPECT_THAT(refusal_of("rows.csv", "text\na\n"), HasSubstr("rows.csv is not a known kind"));
 }
 
+TEST_F(DatasetTest, SaysWhatAFileReallyIs) {
+  EXPECT_THAT(refusal_of("a.jsonl", "\x1f\x8b\x08"), HasSubstr("holds gzip data; rename it to end in .jsonl.gz"));
+  EXPECT_THAT(refusal_of("a.txt", "\x28\xb5\x2f\xfd"), HasSubstr("holds zstd data; rename it to end in .txt.zst"));
+  EXPECT_THAT(refusal_of("a.jsonl", contents_of("tests/data/parquet/texts.parquet")), HasSubstr("holds Parquet data"));
+  for (const char* wrapped : {"{\n \"data\": [{}]\n}", R"({"data": [{}]})"}) {
+    EXPECT_THAT(refusal_of("a.json", wrapped), HasSubstr("jq -c '.data[]'"));
+  }
+  EXPECT_THAT(refusal_of("a.txt", ""), HasSubstr("a.txt has nothing to learn: there are no rows"));
+  options.files.push_back(write("b.txt", "b"));
+  EXPECT_EQ(open().summary(), "1 row, 3 tokens, 2 targets; 1 empty row skipped");
+  for (const char* remote : {"teknium/OpenHermes-2.5", "hf://datasets/a/b/train.jsonl"}) {
+    options.files = {remote};
+    EXPECT_THAT(refusal(), HasSubstr("must be downloaded first"));
+  }
+  options.files = {"absent/train.jsonl"};
+  EXPECT_THAT(refusal(), HasSubstr("relative paths start at"));
+}
+
 TEST_F(DatasetTest, NamesTheLineOfAFault) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {R"({"input_ids": [1, 264]})", "input_ids[1] is 264, but the model's token ids run from 0 to 263"},

@@ -289,5 +289,19 @@ TEST(Config, TheManualHasEveryKeyAndTheShippedConfigsRead) {
   }
 }
 
+TEST(Config, SuggestsOnlyRelatedNames) {
+  for (const char* yaml : {"train: {logging_steps: 1}", "report_to: none", "wandb: {project: a}"}) {
+    EXPECT_THAT(refusal(required + std::string(yaml)), HasSubstr("; docs/configuration.md lists the keys"));
+  }
+  EXPECT_THAT(refusal(required, {"train.sede=1"}), HasSubstr("the nearest is train.seed"));
+  EXPECT_THAT(refusal(required, {"train.warmup_ratio=1"}), HasSubstr("the nearest is schedule.warmup_steps"));
+}
+
+TEST(Config, SaysToQuoteAGlob) {
+  for (const std::string glob : {"*.jsonl", "[*/a.txt]", "*.{txt,md}", "*"}) {
+    EXPECT_THAT(refusal("data:\n  train: " + glob), HasSubstr("run.yaml:2: * starts an alias"));
+  }
+}
+
 }  // namespace
 }  // namespace shale

@@ -48,13 +48,38 @@ std::pair<Format, Compression> kind_of(const fs::path& file) {
       file.native(), known);
 }
 
+// No text starts with these bytes.
+void refuse_misnamed(const fs::path& file, std::string_view start) {
+  const auto [format, compression] = kind_of(file);
+  const auto refuse = [&](std::string_view kind, std::string_view ending) {
+    throw InputError("{} holds {} data; rename it to end in {}", file.native(), kind, ending);
+  };
+  if (format.extension == parquet) return;
+  if (start.starts_with("PAR1\x15")) refuse("Parquet", parquet);
+  if (!compression.extension.empty()) return;
+  if (start.starts_with("\x1f\x8b")) refuse("gzip", fmt::format("{}.gz", format.extension));
+  if (start.starts_with("\x28\xb5\x2f\xfd")) refuse("zstd", fmt::format("{}.zst", format.extension));
+}
+
+// A URL, or "name" or "owner/name" with none of the extensions of data files.
+bool may_be_remote(std::string_view pattern) {
+  if (pattern.find("://") != std::string_view::npos) return true;
+  const auto has_extension = [&](const Format& format) {
+    return pattern.find(format.extension) != std::string_view::npos;
+  };
+  return pattern.find_first_of("*?[{") == std::string_view::npos && pattern.find_first_of("/.~") != 0 &&
+         std::ranges::count(pattern, '/') <= 1 && std::ranges::none_of(formats, has_extension);
+}
+
 void check_data_file(const fs::path& file) {
   if (fs::is_directory(file)) {
     throw InputError("{} is a folder; name its files, as in {}", file.native(), (file / "*.jsonl").native());
   }
   kind_of(file);
   const File opened(file);
-  refuse_lfs_pointer(file, opened.read(0, smaller(kib, opened.size())));
+  const std::string start = opened.read(0, smaller(kib, opened.size()));
+  refuse_lfs_pointer(file, start);
+  refuse_misnamed(file, start);
 }
 
 std::vector<std::string> expand(const std::string& pattern) {
@@ -69,6 +94,12 @@ std::vector<std::string> expand(const std::string& pattern) {
   glob_t found{};
   const std::unique_ptr<glob_t, void (*)(glob_t*)> release(&found, globfree);
   const int status = glob(pattern.c_str(), GLOB_BRACE | GLOB_TILDE | GLOB_NOSORT, is_fault, &found);
+  if (status == GLOB_NOMATCH && may_be_remote(pattern)) {
+    throw InputError(
+        "no data file matches {}; a dataset must be downloaded first, as by `hf download --repo-type dataset NAME "
+        "--local-dir FOLDER`, and then its files named",
+        pattern);
+  }
   if (status == GLOB_NOMATCH) {
     throw InputError("no data file matches {}; relative paths start at {}", pattern, fs::current_path().native());
   }
