@@ -9,8 +9,6 @@ export SHALE_HOME
 export OPAL_PREFIX=$SHALE_HOME OPAL_SYSCONFDIR=$SHALE_HOME/etc OMPI_MCA_mca_base_component_path=$SHALE_HOME/lib/openmpi
 export PMIX_PREFIX=$SHALE_HOME PMIX_MCA_mca_base_component_path=$SHALE_HOME/lib/pmix
 export HWLOC_PLUGINS_PATH=$SHALE_HOME/lib/hwloc
-# A rank started without mpirun needs no daemon.
-export OMPI_MCA_ess_singleton_isolated=1
 # mpirun would outlive a job that has lost a host by a quarter of an hour.
 export OMPI_MCA_oob_tcp_keepalive_time=${OMPI_MCA_oob_tcp_keepalive_time:-30}
 export OMPI_MCA_oob_tcp_keepalive_intvl=${OMPI_MCA_oob_tcp_keepalive_intvl:-10}

@@ -21,6 +21,7 @@ Datasets open_datasets(const Config::Data& data, const std::filesystem::path& mo
   if (!data.eval.empty()) datasets.eval = open(data.eval, {}, 0);
   if (wanted == Wanted::both || data.eval_fraction > 0) {
     const Dataset train = open(data.train, data.weights, data.eval_fraction);
+    world.together([&] { train.require_columns(data.columns, datasets.eval); });
     if (!datasets.eval) datasets.eval = train.held_out();
     if (wanted == Wanted::both) datasets.train = train;
   }

@@ -141,6 +141,8 @@ void ShardedModel::end_pass() {
   fetches_ = 0;
   // A pass that took another way than the last leaves a prefetched unit, whose weights are about to go stale.
   for (WeightShard& bucket : weights_) bucket.release();
+  // The next gathers would queue behind these anyway; and so each pass finds memory as the last did, and has its peak.
+  await_reductions(0);
 }
 
 void ShardedModel::end_accumulation() {

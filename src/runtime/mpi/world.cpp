@@ -50,6 +50,8 @@ World::World() : handle_(std::make_unique<Handle>()) {
   int threading = 0;
   check_mpi(MPI_Initialized(&started), "MPI_Initialized");
   if (started == 0) {
+    // Started without mpirun, Open MPI 4 would otherwise start a daemon, which outlives the program.
+    setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
     check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threading), "MPI_Init_thread");
     handle_->started_mpi = true;
   }
