@@ -105,6 +105,10 @@ TEST_P(Kernels, NarrowingRoundsAsTheHostDoes) {
     const Tensor narrowed(device(), dtype, shape);
     copy(device(), upload(values, DType::f32, shape), narrowed);
     EXPECT_EQ(download(narrowed), download(upload(values, dtype, shape)));
+    // Rounding would carry this one's bits into zero.
+    copy(device(), Tensor::upload(device(), std::vector(32, same_bits<float>(~uint32_t{0}))),
+         narrowed.slice_columns(0, 32));
+    EXPECT_TRUE(std::isnan(download(narrowed).front()));
   }
 }
 

@@ -101,6 +101,18 @@ inline Lanes unpack(const Packet<BFloat16>& packet) {
   return same_bits<Lanes>(_mm256_slli_epi32(_mm256_cvtepu16_epi32(same_bits<__m128i>(packet)), 16));
 }
 template <>
+inline Packet<BFloat16> pack(const Lanes& lanes) {
+  const __m256 values = _mm256_loadu_ps(lanes.values.data());
+  const __m256i bits = _mm256_castps_si256(values);
+  const __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
+  const __m256i rounded =
+      _mm256_srli_epi32(_mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7fff)), odd), 16);
+  const __m256i is_nan = _mm256_castps_si256(_mm256_cmp_ps(values, values, _CMP_UNORD_Q));
+  const __m256i codes = _mm256_blendv_epi8(rounded, _mm256_set1_epi32(0x7fc0), is_nan);
+  return same_bits<Packet<BFloat16>>(
+      _mm_packus_epi32(_mm256_castsi256_si128(codes), _mm256_extracti128_si256(codes, 1)));
+}
+template <>
 inline Lanes unpack(const Packet<Float16>& packet) {
   return same_bits<Lanes>(_mm256_cvtph_ps(same_bits<__m128i>(packet)));
 }

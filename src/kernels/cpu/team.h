@@ -22,6 +22,10 @@ struct Memory {
     std::memcpy(to, &packet, sizeof(packet));
   }
 
+  // For AVX2, GCC would do that memcpy in halves through the stack, and stall on reading them back whole.
+  static Lanes load(const float* from) { return Lanes::Array::Map(from); }
+  static void store(float* to, const Lanes& lanes) { Lanes::Array::Map(to) = lanes.values; }
+
   // Rare, so kept out of the kernels' code.
   template <class T>
   [[gnu::noinline]] static Lanes load_some(const T* from, int count) {

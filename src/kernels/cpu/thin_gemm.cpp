@@ -13,14 +13,15 @@ constexpr int64_t most_rows = 16;
 // A tile's sums, its weights and one input fill AVX2's 16 registers.
 constexpr int tile_outputs = 3;
 constexpr int tile_rows = 4;
+constexpr int64_t prefetch_distance = 1024;
 
 template <class T>
 using WeightRows = std::array<const T*, tile_outputs>;
 
 // `inputs` are padded with zeros to whole lanes. The sums go to `results`, which is [rows, outputs].
 template <class T, int rows>
-[[gnu::flatten, gnu::noinline]] void multiply_tile(const WeightRows<T>& weights, int64_t depth, int64_t ahead,
-                                                   const float* inputs, int64_t padded_depth, float* results) {
+[[gnu::flatten, gnu::noinline]] void multiply_tile(const WeightRows<T>& weights, int64_t depth, const float* inputs,
+                                                   int64_t padded_depth, float* results) {
   std::array<Lanes, size_t{rows} * tile_outputs> sums;
   sums.fill(0.0F);
   Team<T>().each(depth, [&](auto at) {
@@ -28,8 +29,7 @@ template <class T, int rows>
 #pragma GCC unroll 4
     for (int output = 0; output < tile_outputs; ++output) {
       loaded[output] = at.load(weights[output]);
-      // Rows are too short for the processor to learn them as streams.
-      if constexpr (rows < tile_rows) __builtin_prefetch(weights[output] + at.first + ahead);
+      if constexpr (rows < tile_rows) __builtin_prefetch(weights[output] + at.first + prefetch_distance);
     }
 #pragma GCC unroll 4
     for (int row = 0; row < rows; ++row) {
@@ -49,22 +49,23 @@ void multiply_outputs(const Gemm& gemm, const float* inputs, int64_t padded_dept
   constexpr std::array tiles{multiply_tile<T, 1>, multiply_tile<T, 2>, multiply_tile<T, 3>, multiply_tile<T, 4>};
   const View weight = gemm.b.stored;
   const int64_t rows = gemm.out.rows;
+  // A tile's outputs lie far apart, so that memory is read in long streams. Neighbours would halve the speed.
+  const int64_t apart = ceil_div(weight.rows, tile_outputs);
 #pragma omp parallel for if (weight.size() > 16384 && omp_get_max_threads() > 1)
-  for (int64_t first = 0; first < weight.rows; first += tile_outputs) {
+  for (int64_t first = 0; first < apart; ++first) {
     WeightRows<T> weights;
     for (int output = 0; output < tile_outputs; ++output) {
       weights[output] =
-          reinterpret_cast<const T*>(weight.data) + smaller(first + output, weight.rows - 1) * weight.stride;
+          reinterpret_cast<const T*>(weight.data) + smaller(first + output * apart, weight.rows - 1) * weight.stride;
     }
     std::array<float, most_rows * tile_outputs> results;
     for (int64_t row = 0; row < rows; row += tile_rows) {
-      tiles[smaller(tile_rows, rows - row) - 1](weights, weight.columns, tile_outputs * weight.stride,
-                                                inputs + row * padded_depth, padded_depth,
+      tiles[smaller(tile_rows, rows - row) - 1](weights, weight.columns, inputs + row * padded_depth, padded_depth,
                                                 &results[row * tile_outputs]);
     }
-    for (int64_t row = 0; row < rows; ++row) {
-      std::copy_n(&results[row * tile_outputs], smaller(tile_outputs, weight.rows - first),
-                  sums + row * weight.rows + first);
+    for (int64_t output = 0; output < tile_outputs && first + output * apart < weight.rows; ++output) {
+      for (int64_t row = 0; row < rows; ++row)
+        sums[row * weight.rows + first + output * apart] = results[row * tile_outputs + output];
     }
   }
 }
