@@ -25,7 +25,9 @@ def save_costs(steps: list[Json], every: int) -> Figures:
     """Compare the steps that follow each save with the last third of those between saves, when no save is running."""
     laps = [0.0, *(step["time"] - before["time"] for before, step in itertools.pairwise(steps))]
     # Outside the steps, and for Shale also in them.
-    pauses = [lap - step["step_seconds"] + step.get("save_wait_seconds", 0) for lap, step in zip(laps, steps, strict=True)]
+    pauses = [
+        lap - step["step_seconds"] + step.get("save_wait_seconds", 0) for lap, step in zip(laps, steps, strict=True)
+    ]
     calm = [index for index in range(len(steps)) if index % every >= every - every // 3]
     usual_lap, usual_pause = (statistics.median(times[index] for index in calm) for times in (laps, pauses))
     after_saves = range(every, len(steps), every)

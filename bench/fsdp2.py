@@ -14,6 +14,27 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from workloads import Json
 
 
+def multiply_through_fp32(a: torch.Tensor, b: torch.Tensor, *, out: torch.Tensor) -> torch.Tensor:
+    out.resize_(a.shape[0], b.shape[1])
+    if a.dtype != torch.bfloat16:
+        return out.addmm_(a, b, beta=0)
+    side = 4096
+    for rows, out_rows in zip(a.split(side), out.split(side), strict=True):
+        for columns, block in zip(b.split(side, 1), out_rows.split(side, 1), strict=True):
+            total = torch.empty(block.shape, dtype=torch.float32)
+            for index, (left, right) in enumerate(zip(rows.split(side, 1), columns.split(side), strict=True)):
+                total.addmm_(left.float(), right.float(), beta=min(index, 1))
+            block.copy_(total)
+    return out
+
+
+# Without bf16 instructions, some of PyTorch's products run at 1 GFLOP/s. Give it the way that Shale takes there.
+OVERRIDES = torch.library.Library("aten", "IMPL")
+if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+    OVERRIDES.impl("mm.out", multiply_through_fp32, "CPU")
+    OVERRIDES.impl("mm", lambda a, b: multiply_through_fp32(a, b, out=a.new_empty(0)), "CPU")
+
+
 def draw_model(folder: Path, device: torch.device) -> torch.nn.Module:
     """Draw the same weights in every run, on the device since that is quickest, and leave them for Shale."""
     torch.manual_seed(0)

@@ -16,6 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy
 import torch
 import transformers
 from race import HERE, LOCAL_RUN
@@ -27,7 +28,8 @@ THREADS = len(os.sched_getaffinity(0))
 
 def read_bandwidth() -> float:
     """Bytes a second: the best of a sum and a matrix-vector product over 2 GiB."""
-    matrix, vector = torch.ones(1 << 17, 1 << 12), torch.ones(1 << 12)
+    # NumPy asks for huge pages, as Shale does.
+    matrix, vector = torch.from_numpy(numpy.ones((1 << 17, 1 << 12), numpy.float32)), torch.ones(1 << 12)
     seconds = []
     for read in [matrix.sum, lambda: matrix @ vector] * 3:
         started = time.perf_counter()
@@ -58,7 +60,7 @@ def time_transformers(folder: Path, dtype: torch.dtype, prompts: list[list[int]]
 
 def write_gguf(model: torch.nn.Module, path: Path) -> None:
     """In fp16, and without a tokenizer."""
-    import gguf  # noqa: PLC0415
+    import gguf
 
     shape = model.config
     architecture = gguf.MODEL_ARCH.QWEN3 if shape.model_type == "qwen3" else gguf.MODEL_ARCH.LLAMA
@@ -93,11 +95,14 @@ def time_llama_cpp(path: Path, batch: int, tokens: int) -> float:
 
 def race(shape: Json, folder: Path, bandwidth: float, arguments: argparse.Namespace) -> None:
     settings = {key: value for key, value in shape.items() if key != "dtype"} | {"eos_token_id": None}
-    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**settings), dtype=torch.bfloat16)
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(**settings), dtype=torch.bfloat16
+    )
     model.save_pretrained(folder / "model")
     with_llama_cpp = shutil.which("llama-batched-bench") and importlib.util.find_spec("gguf")
     if with_llama_cpp:
         write_gguf(model, folder / "model.gguf")
+    os.sync()  # Writing them out would take a core from whoever runs first.
 
     tokens = arguments.tokens
     for batch in (1, 16):
@@ -110,9 +115,17 @@ def race(shape: Json, folder: Path, bandwidth: float, arguments: argparse.Namesp
         if with_llama_cpp:
             seconds["llama.cpp fp16"] = time_llama_cpp(folder / "model.gguf", batch, tokens)
         for name, taken in seconds.items():
-            print(f"  batch {batch:2}  {name:18} {batch * tokens / taken:7.1f} tokens/s  {taken / seconds['Shale']:.2f}x", flush=True)
+            print(
+                f"  batch {batch:2}  {name:18} {batch * tokens / taken:7.1f} tokens/s  {taken / seconds['Shale']:.2f}x",
+                flush=True,
+            )
         if batch == 1:
-            rate = 2 * model.num_parameters() * (tokens - 1) / (seconds["Shale"] - time_shale(arguments.shale, folder, prompts, 1))
+            rate = (
+                2
+                * model.num_parameters()
+                * (tokens - 1)
+                / (seconds["Shale"] - time_shale(arguments.shale, folder, prompts, 1))
+            )
             print(f"  Shale reads weights at {rate / 1e9:.1f} GB/s, {rate / bandwidth:.0%} of the bandwidth")
 
 

@@ -30,6 +30,13 @@ SMOLLM2_135M = decoder("Llama", 49152, 576, 1536, 30, 9, 3)
 QWEN3_06B = decoder("Qwen3", 151936, 1024, 3072, 28, 16, 8) | {"head_dim": 128}
 QWEN3_17B = decoder("Qwen3", 151936, 2048, 6144, 28, 16, 8) | {"head_dim": 128}
 QWEN25_05B = decoder("Qwen2", 151936, 896, 4864, 24, 14, 2)
+SMALL_MOE = decoder("Qwen3Moe", 32000, 512, 1536, 8, 8, 2) | {
+    "model_type": "qwen3_moe",
+    "head_dim": 64,
+    "num_experts": 32,
+    "num_experts_per_tok": 4,
+    "moe_intermediate_size": 384,
+}
 QWEN25_7B = decoder("Qwen2", 152064, 3584, 18944, 28, 28, 4) | {"tie_word_embeddings": False}
 
 
@@ -93,6 +100,7 @@ WORKLOADS = {
     "135m": Workload(SMOLLM2_135M, 1024, 1024),
     "135m-long": Workload(SMOLLM2_135M, 4096, 4096),
     "0.6b": Workload(QWEN3_06B, 512, 512),
+    "moe": Workload(SMALL_MOE, 1024, 1024),
     "gpu-0.6b": Workload(QWEN3_06B, 2048, 32768, micro_batch=8),
     "gpu-1.7b": Workload(QWEN3_17B, 2048, 32768, micro_batch=4),
     "gpu-0.5b": THROUGHPUT_05B,

@@ -142,13 +142,15 @@ Json read_turn(const Json& given) {
       message.emplace_back(key, std::move(calls));
     }
   }
-  if (const Json* content = member(given, content_key); content == nullptr) {
+  const Json* content = member(given, content_key);
+  if (content == nullptr) {
     if (message.count("tool_calls") > 0) return message;
     if (message.count("function_call") > 0) {
       throw InputError(R"(a turn's "function_call" is not supported; give it as "tool_calls": [{{"function": ...}}])");
     }
     throw InputError("the turn has no \"{}\"", content_key);
-  } else if (role->first == "function_call") {
+  }
+  if (role->first == "function_call") {
     const Json calls = unpacked(*content, "the function call");
     for (const Json& call : calls.is_array() ? calls : Json::array({calls})) {
       message["tool_calls"].push_back({{"type", "function"}, {"function", call}});

@@ -66,7 +66,7 @@ TokenTable::TokenTable(const Scope& scope, int64_t tokens, int64_t width, float 
 
 Cut TokenTable::cut_of(int rank) const {
   // Whole multiples of 8 keep the logits aligned.
-  return Cut::of(tokens_, tokens_ >= 64 * share_.count() ? 8 : 1, rank, share_.count());
+  return Cut::of(tokens_, tokens_ / share_.count() >= 64 ? 8 : 1, rank, share_.count());
 }
 
 TokenTable TokenTable::as_head(const Scope& scope) const {

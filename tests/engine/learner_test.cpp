@@ -1,4 +1,5 @@
 // Whole training steps on real MPI ranks, with the streams ordered in every way that their events allow.
+#include <fstream>
 #include <numeric>
 
 #include <gtest/gtest.h>
@@ -147,6 +148,30 @@ TEST(Learner, RecomputationAndFreezingSaveWhatTheyShould) {
   // Backward stops at the lowest adapter.
   const auto [top_only, top_flops] = cost({.lora = {.fresh = {.rank = 2, .layers = {39}}}});
   EXPECT_TRUE(top_only < none / 4 && top_flops < none_flops * 0.4) << top_only << ' ' << top_flops / none_flops;
+}
+
+TEST(ShardedModel, AnOffloadedExpertIsReadOnlyIfATokenChoseIt) {
+  const auto bytes_read = [] {
+    std::string name;
+    int64_t bytes = 0;
+    std::ifstream("/proc/thread-self/io") >> name >> bytes;
+    return bytes;
+  };
+  if (bytes_read() == 0) GTEST_SKIP() << "this system does not count a thread's reads";
+  DecoderConfig config = tiny_sparse();
+  config.moe.width = 512;
+  // All its streams run on this thread.
+  const auto device = open_deferred(0);
+  Trainee trainee(*device, {.shards = {.weights = Place::disk}, .alone = true, .model = config});
+  const Objective objective{Tensor(*device, DType::f32, {1})};
+  for (const int32_t token : {5, 6, 7}) {
+    const int64_t before = bytes_read();
+    trainee.model.add_loss({{token}, {1}, {0, 1}}, objective, nullptr);
+    trainee.sharded.end_pass();
+    // Two experts in each of two layers; the rest of the model is the size of one or two more.
+    const int64_t experts = (bytes_read() - before) / (3 * config.hidden * config.moe.width * 4);
+    EXPECT_TRUE(experts == 4 || experts == 5) << experts;
+  }
 }
 
 // Two units of ones.

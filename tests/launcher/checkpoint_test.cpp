@@ -207,6 +207,14 @@ TEST(Resume, FormatVersion1StaysReadable) {
   }
 }
 
+TEST(Resume, FormatVersion1StaysReadableWithAnAdapterInColumns) {
+  const fs::path kept = reference / "checkpoint-v1-adapter";
+  const Trial trial({}, kept.filename());
+  fs::copy(kept / "run", trial.folder, fs::copy_options::recursive);
+  EXPECT_THAT(trial.attempt(3), FieldsAre(0, HasSubstr("Resuming after step 3\n")));
+  expect_steps(read_steps(trial.folder), read_steps(kept / "unbroken"), fp32);
+}
+
 TEST(RunFolder, AnotherRunIsRefusedAndAFinishedOneLeftAlone) {
   const Trial trial({"checkpoint.every=2", "checkpoint.keep=3"});
   trial.finish(1);
