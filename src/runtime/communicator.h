@@ -57,7 +57,7 @@ class Communicator {
   virtual void queue_all_to_all(const std::vector<Exchange>& exchanges, Stream& stream) = 0;
 
   void check_part(View mine, View whole, const char* call) const;
-  void report(const char* collective, View values, int rounds, Stream& stream);
+  void watch(const char* collective, View values, int rounds, Stream& stream, const std::function<void()>& queue);
 
   int rank_;
   int size_;

@@ -287,10 +287,12 @@ TEST(Stop, SignalsAndTheTimeLimitEndInACheckpoint) {
 }
 
 TEST(Fault, AFrozenOrDeadRankEndsTheJobInTime) {
-  for (const int signal : {SIGSTOP, SIGKILL}) {
-    const Trial trial(lasting(1'000'000) + Words{"parallel.timeout_seconds=8"});
+  // Tensor ranks wait on the compute stream, and shards mostly on the others.
+  for (const auto& [signal, tensor] : {std::pair(SIGSTOP, 1), {SIGSTOP, 4}, {SIGKILL, 1}}) {
+    const Trial trial(lasting(1'000'000) +
+                      Words{"parallel.timeout_seconds=8", fmt::format("parallel.tensor={}", tensor)});
     // With the time that mpirun gives ranks by default.
-    Running job(Words{"OMPI_MCA_odls_base_sigkill_timeout=1"} + on(3), trial.command());
+    Running job(Words{"OMPI_MCA_odls_base_sigkill_timeout=1"} + on(std::max(3, tensor)), trial.command());
     ASSERT_TRUE(job.runs_until_it_says("tokens/s")) << job.output();
     kill(job.ranks().at(1), signal);
     const auto struck = Clock::now();
