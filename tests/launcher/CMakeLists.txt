@@ -3,5 +3,6 @@ shale_test(config SOURCES config_test.cpp LIBRARIES shale_launcher)
 shale_test(program SOURCES fit_test.cpp generate_test.cpp lora_test.cpp program_test.cpp LIBRARIES shale_io)
 add_dependencies(program_test shale_program)
 
-shale_test(checkpoint SOURCES checkpoint_test.cpp LIBRARIES shale_engine)
+shale_test(checkpoint SOURCES export_and_eval_test.cpp fault_test.cpp resume_test.cpp saved_files_test.cpp soak_test.cpp
+           LIBRARIES shale_engine)
 add_dependencies(checkpoint_test shale_program)

@@ -1,0 +1,59 @@
+#include <numeric>
+#include <random>
+
+#include <shale/engine/checkpoint/part_writer.h>
+#include <shale/engine/checkpoint/reader.h>
+#include <shale/io/event_file.h>
+#include <shale/kernels/arithmetic.h>
+#include <shale/kernels/devices.h>
+
+#include "launcher/trial.h"
+
+namespace shale::testing {
+namespace {
+
+TEST(Parts, HoldTheStateAsItWasWhateverTheStagingBudget) {
+  const std::unique_ptr<Device> device = device_under_test() == "cuda" ? open_cuda(0) : open_cpu();
+  std::vector<float> values(3 * Manifest::block_elements + 5);
+  std::iota(values.begin(), values.end(), 0);
+  const int64_t size = std::ssize(values);
+  std::mt19937 random(0);
+  for (const int64_t budget : {int64_t{0}, 9 * mib, gib}) {
+    const Scratch scratch;
+    const Tensor tensor = Tensor::upload(*device, values);
+    device->synchronize();
+    PartWriter writer(scratch / "part", {{"x", {size}, {8, size - 8}, tensor.slice_columns(8, size - 8), true},
+                                         {"x", {size}, {0, 8}, tensor.slice_columns(0, 8), true}});
+    writer.release_state(budget);
+    kernels::clear(*device, tensor);
+    device->synchronize();
+    Manifest{.parts = {writer.result()}}.write(scratch.path());
+
+    CheckpointReader reader(scratch.path());
+    std::vector<float> found(size);
+    for (int64_t first = 0, count = 0; first < size; first += count) {
+      count = smaller(size - first, 1 + static_cast<int64_t>(random() % (2 * Manifest::block_elements)));
+      reader.read("x", {first, count}, std::span(found).subspan(first, count));
+    }
+    EXPECT_TRUE(found == values) << budget;
+
+    flip_bit(scratch / "part", 9 * mib);
+    EXPECT_THROW(reader.read("x", {0, size}, found), DamagedCheckpoint);
+  }
+}
+
+TEST(EventFile, HasTheBytesThatTensorBoardWrites) {
+  const Scratch scratch;
+  EventFile(scratch.path(), 1.5).append(300, 2.5, {{"loss", 0.25}, {"lr", -2}});
+  std::string hex;
+  for (const char byte : contents_of(scratch / "events.out.tfevents.1.500.shale"))
+    hex += fmt::format("{:02x}", static_cast<uint8_t>(byte));
+  // From the RecordWriter of TensorBoard 2.22: each record is a length, its checksum, an Event, and its checksum.
+  EXPECT_EQ(hex,
+            "1800000000000000a37f4b2209000000000000f83f1a0d627261696e2e4576656e743a322a28646c"
+            "2600000000000000734fe30009000000000000044010ac022a180a0b0a046c6f7373150000803e0a090a026c7215000000c0"
+            "a1a7cf2d");
+}
+
+}  // namespace
+}  // namespace shale::testing

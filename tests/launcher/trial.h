@@ -1,0 +1,106 @@
+#pragma once
+
+#include <set>
+
+#include <gmock/gmock.h>
+
+#include "launcher/results.h"
+
+// Runs that are stopped, damaged and resumed.
+namespace shale::testing {
+
+// These tests start many short jobs, which would spend most of their time looking for networks and waking threads.
+inline Words on(int ranks, int most_seconds = 120) {
+  const Words quick{"OMP_NUM_THREADS=1", "OMPI_MCA_pml=ob1"};
+  return ranks == 1 ? quick : quick + mpirun(ranks, most_seconds);
+}
+
+inline Words lasting(int64_t steps) { return {"train.epochs=null", fmt::format("train.steps={}", steps)}; }
+
+// A run of a reference model in a folder of its own. qwen2 has 4 steps an epoch, 2 of warm-up, and then a constant
+// rate.
+struct Trial {
+  explicit Trial(Words its_settings = {}, std::string its_family = "qwen2")
+      : settings(std::move(its_settings)), family(std::move(its_family)) {}
+
+  Words command(const Words& more = {}) const { return train_command(family, folder, settings + more); }
+  Outcome attempt(int ranks, const Words& more = {}) const { return run_shale(on(ranks), command(more)); }
+  void finish(int ranks, const Words& more = {}) const { run_to_success(on(ranks), command(more)); }
+
+  void take_one_step(int ranks) const {
+    scratch.write("run/STOP", "");
+    EXPECT_THAT(attempt(ranks), ::testing::FieldsAre(75, ::testing::HasSubstr("Stopped by the STOP file")));
+    EXPECT_FALSE(std::filesystem::exists(folder / "STOP"));
+  }
+
+  // Another command with the same config.
+  Outcome other(const std::string& name, int ranks, const Words& operands = {}) const {
+    Words words = command();
+    words[0] = name;
+    words.insert(words.begin() + 2, operands.begin(), operands.end());
+    return run_shale(on(ranks), words);
+  }
+
+  std::filesystem::path checkpoint(int64_t step) const { return folder / fmt::format("checkpoints/step-{}", step); }
+
+  std::set<int64_t> checkpoints() const {
+    std::set<int64_t> steps;
+    std::error_code none;
+    for (const std::filesystem::path& entry : std::filesystem::directory_iterator(folder / "checkpoints", none)) {
+      const std::string name = entry.filename();
+      if (name.starts_with("step-")) steps.insert(std::stoll(name.substr(5)));
+    }
+    return steps;
+  }
+
+  bool is_saving() const {
+    std::error_code none;
+    return std::any_of(std::filesystem::directory_iterator(folder / "checkpoints", none), {},
+                       [](const std::filesystem::path& entry) { return entry.extension() == ".partial"; });
+  }
+
+  // Without what depends on the clock or on the job's own past.
+  std::vector<nlohmann::json> metrics() const {
+    std::vector<nlohmann::json> lines;
+    std::ifstream file(folder / "metrics.jsonl");
+    for (std::string line; std::getline(file, line);) {
+      lines.push_back(nlohmann::json::parse(line));
+      for (const char* key : {"time", "step_seconds", "save_wait_seconds", "peak_memory_bytes"})
+        lines.back().erase(key);
+    }
+    return lines;
+  }
+
+  Words settings;
+  std::string family;
+  Scratch scratch;
+  std::filesystem::path folder = scratch / "run";
+};
+
+// Bit for bit on the CPU. A GPU may add in any order.
+inline void expect_same_result(const Trial& trial, const Trial& unbroken) {
+  if (device_under_test() != "cpu") return expect_steps(read_steps(trial.folder), read_steps(unbroken.folder), bf16);
+  EXPECT_EQ(trial.metrics(), unbroken.metrics());
+  EXPECT_TRUE(files_in(trial.folder / "model") == files_in(unbroken.folder / "model"));
+  // The export is rounded, and lacks the moments and the loss scale.
+  const int64_t last = *unbroken.checkpoints().rbegin();
+  EXPECT_TRUE(files_in(trial.checkpoint(last)) == files_in(unbroken.checkpoint(last)));
+}
+
+// The setting for a model that is drawn at random, and differs from qwen2 by `changes`.
+inline Words random_model(const Scratch& scratch, const nlohmann::json& changes) {
+  nlohmann::json config = nlohmann::json::parse(contents_of(reference / "qwen2/model/config.json"));
+  config.update(changes);
+  return {"model.init=random",
+          "model.path=" + scratch.write("shape/config.json", config.dump()).parent_path().string()};
+}
+
+inline void overwrite_bytes(const std::filesystem::path& file, int64_t offset, const std::string& bytes) {
+  std::fstream(file, std::ios::in | std::ios::out | std::ios::binary).seekp(offset) << bytes;
+}
+
+inline void flip_bit(const std::filesystem::path& file, int64_t offset) {
+  overwrite_bytes(file, offset, std::string(1, static_cast<char>(contents_of(file).at(offset) ^ 1)));
+}
+
+}  // namespace shale::testing
