@@ -2,20 +2,10 @@
 
 #include <vector>
 
+#include <shale/data/batch.h>
 #include <shale/data/dataset.h>
 
 namespace shale {
-
-// One pass: rows joined with no padding. It may hold no row at all.
-struct Batch {
-  std::vector<int32_t> ids;
-  // For each token, the id to predict from it, or no_target.
-  std::vector<int32_t> targets;
-  // Where each row, or each document of a packed row, starts; and then the end.
-  std::vector<int32_t> offsets{0};
-  // For each token, its place among those of the whole step, modulo 2^32.
-  std::vector<int32_t> places;
-};
 
 // One rank's share of a step.
 struct StepBatches {
