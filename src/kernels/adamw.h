@@ -4,15 +4,12 @@
 
 namespace shale::kernels {
 
-// Unscaling, clipping and the update in one pass. It reads the norm from device memory so that the host need not
-// wait for it, and changes nothing when the norm is not finite.
+// Unscaling, clipping and the update in one pass.
 struct AdamW {
   static constexpr auto name = "adamw";
 
   struct Coefficients {
-    float unscale;
-    // 0 for none.
-    float clip_norm;
+    float gradient_factor;
     float beta1;
     float one_minus_beta1;
     float beta2;
@@ -30,19 +27,15 @@ struct AdamW {
   Out mean;
   Out mean_square;
   In gradient;
-  FloatsIn squared_norm;
   Chunks chunks;
   Coefficients by;
   uint64_t key;
 
   template <class Team>
   SHALE_KERNEL void operator()(const Team& team, int64_t chunk) const {
-    const float norm = sqrtf(*squared_norm[0]) * by.unscale;
-    if (!(norm <= FLT_MAX)) return;
-    const float scale = by.unscale * (by.clip_norm > 0 ? fminf(1.0F, by.clip_norm / (norm + 1e-6F)) : 1.0F);
     const int64_t first = chunks.first(chunk);
     team.each(chunks.count(chunk), [&](auto at) {
-      const auto g = at.load(gradient[0] + first) * scale;
+      const auto g = at.load(gradient[0] + first) * by.gradient_factor;
       const auto m = at.load(mean[0] + first) * by.beta1 + g * by.one_minus_beta1;
       const auto v = at.load(mean_square[0] + first) * by.beta2 + g * g * by.one_minus_beta2;
       const auto w = at.load(weight[0] + first) * by.kept - m * by.step_size / (sqrt(v) * by.rms_correction + by.eps);

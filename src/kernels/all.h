@@ -1,12 +1,15 @@
 #pragma once
 
+#include <shale/kernels/activation.h>
 #include <shale/kernels/adamw.h>
 #include <shale/kernels/attention_tiles.h>
+#include <shale/kernels/broadcast.h>
 #include <shale/kernels/cached_attention.h>
 #include <shale/kernels/copy.h>
 #include <shale/kernels/cross_entropy.h>
 #include <shale/kernels/dropout.h>
 #include <shale/kernels/fp8.h>
+#include <shale/kernels/layer_norm.h>
 #include <shale/kernels/log_sums.h>
 #include <shale/kernels/nf4.h>
 #include <shale/kernels/random.h>
@@ -14,6 +17,8 @@
 #include <shale/kernels/rotary.h>
 #include <shale/kernels/router.h>
 #include <shale/kernels/rows.h>
+#include <shale/kernels/small_products.h>
+#include <shale/kernels/softmax.h>
 #include <shale/kernels/sums.h>
 #include <shale/kernels/swiglu.h>
 
@@ -26,6 +31,7 @@ using AllKernels =
                AddGradient, AddStoredGradient, AdamW, FillNormal, LargestMagnitude, ChooseScale, Quantize<Float8E4M3>,
                Quantize<Float8E5M2>, PadRows, SoftmaxTile, FinishTile, OutputDots, SoftmaxTileBackward, MoveLogSums,
                Dropout, QuantizeNf4, DequantizeNf4, PlaceRows, CombineRows, CombineRowsBackward, Route, RouteBackward,
-               BalanceLoss, CachedScores, CachedSoftmax, CachedValues>;
+               BalanceLoss, CachedScores, CachedSoftmax, CachedValues, Activate, ActivateBackward, LayerNorm,
+               LayerNormBackward, Broadcast, ReduceRow, Softmax, SmallProducts, MixRows>;
 
 }  // namespace shale::kernels

@@ -5,13 +5,13 @@
 #include <string>
 #include <vector>
 
-#include <shale/runtime/view.h>
+#include <shale/kernels/dropout.h>
 
 namespace shale::kernels {
 
 inline float attention_scale(int64_t head_dim) { return 1.0F / std::sqrt(static_cast<float>(head_dim)); }
 
-// Causal attention within each sequence of a batch that has no padding. Matrices are [tokens, heads * head_dim], and
+// Attention within each sequence of a batch that has no padding. Matrices are [tokens, heads * head_dim], and
 // there is at least one token.
 struct Attention {
   View q;
@@ -25,6 +25,11 @@ struct Attention {
   int64_t head_dim;
   // How many keys a query sees, its own included; 0 for all.
   int64_t window;
+  // Otherwise a query sees all keys, and there is no window.
+  bool causal = true;
+  // Of the weights, with a place for each token; and the number of the first head among those of all ranks.
+  Drops drops;
+  int64_t first_head = 0;
 
   int64_t heads() const { return q.columns / head_dim; }
   int64_t kv_heads() const { return k.columns / head_dim; }
@@ -40,7 +45,7 @@ struct Attention {
     for (int64_t sequence = 0; sequence < sequences(); ++sequence) {
       const auto queries = static_cast<double>(length(sequence));
       const double keys = window > 0 ? std::fmin(queries, static_cast<double>(window)) : queries;
-      pairs += keys * (queries - (keys - 1) / 2);
+      pairs += keys * (causal ? queries - (keys - 1) / 2 : queries);
     }
     return 4 * pairs * static_cast<double>(q.columns);
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <shale/kernels/kernel.h>
+#include <shale/kernels/dropout.h>
 
 // The row arithmetic of blocked_attention.h. In a tile, the query heads that share one key head are neighbouring rows.
 namespace shale::kernels {
@@ -13,11 +13,21 @@ struct TilePlace {
   // Of the sequence. Queries past it are padding, and see nothing.
   int64_t length;
   int64_t window;
+  bool causal;
+  // Of the sequence in the batch, and of the group among all query heads.
+  int64_t first_token;
+  int64_t first_head;
+  Drops drops;
 
   SHALE_SHARED int64_t query(int64_t row) const { return first_query + row / group; }
   // The columns that a row sees.
   SHALE_SHARED int64_t begin(int64_t row) const { return window > 0 ? query(row) + 1 - window - first_key : 0; }
-  SHALE_SHARED int64_t end(int64_t row) const { return query(row) < length ? query(row) + 1 - first_key : 0; }
+  SHALE_SHARED int64_t end(int64_t row) const {
+    return query(row) >= length ? 0 : (causal ? query(row) + 1 : length) - first_key;
+  }
+  SHALE_KERNEL uint32_t seed(int64_t row) const {
+    return drops.seed_of(first_token + smaller(query(row), length - 1), first_head + row % group);
+  }
 };
 
 // Copies `rows` rows, and fills the rest of the grid's with zeros.
@@ -58,11 +68,12 @@ struct SoftmaxTile {
       highest = max(highest, only_columns(at, begin, end, at.load(scores[row]) * scale, lowest_logit));
     });
     const float peak = team.max(highest);
+    const uint32_t seed = place.seed(row);
     Lanes total = 0.0F;
     team.each(place.keys, [&](auto at) {
       const Lanes weight = only_columns(at, begin, end, exp(at.load(scores[row]) * scale - peak), 0.0F);
       total = total + weight;
-      at.store(weights[row], weight);
+      at.store(weights[row], place.drops(weight, seed, place.first_key + at.first));
     });
     const float sum = team.sum(total);
     const float shrink = first_tile || peak == old_peak ? 1.0F : expf(old_peak - peak);
@@ -134,10 +145,12 @@ struct SoftmaxTileBackward {
     const bool padding = place.query(row) >= place.length;
     const float log_sum = padding ? 0.0F : log_sums[row / place.group][row % place.group];
     const float dot = padding ? 0.0F : dots[0][row];
+    const uint32_t seed = place.seed(row);
     team.each(place.keys, [&](auto at) {
       const auto weight = only_columns(at, begin, end, exp(at.load(scores[row]) * scale - log_sum), 0.0F);
-      at.store(weights[row], weight);
-      at.store(dscores[row], weight * (at.load(dweights[row]) - dot) * scale);
+      const auto kept = place.drops(weight, seed, place.first_key + at.first);
+      at.store(weights[row], kept);
+      at.store(dscores[row], (kept * at.load(dweights[row]) - weight * dot) * scale);
     });
   }
 };

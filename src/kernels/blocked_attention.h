@@ -127,9 +127,11 @@ class BlockedAttention {
   template <class Visit>
   void each_key_tile(int64_t first_query, int64_t queries, Visit visit) const {
     const int64_t begin = task_.window > 0 ? larger(0, first_query + 1 - task_.window) / grain * grain : 0;
-    const int64_t end = first_query + round_up(queries, grain);
+    const int64_t end = task_.causal ? first_query + round_up(queries, grain) : padded_;
     for (int64_t key = begin; key < end; key += tile_keys_) {
-      visit(TilePlace{first_query, key, smaller(tile_keys_, end - key), group_, length_, task_.window}, key == begin);
+      visit(TilePlace{first_query, key, smaller(tile_keys_, end - key), group_, length_, task_.window, task_.causal,
+                      first_token_, task_.first_head + kv_head_ * group_, task_.drops},
+            key == begin);
     }
   }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <shale/kernels/kernel.h>
+#include <shale/kernels/softmax.h>
 
 namespace shale::kernels {
 
@@ -19,6 +19,8 @@ struct CrossEntropy {
   bool only_log_sums;
   FloatsIn log_sums;
   int64_t ranks;
+  // Optional, on one rank: 1 for each row whose target is the first of its likeliest classes, and 0 for the others.
+  Floats hits;
 
   template <class Team>
   SHALE_KERNEL void operator()(const Team& team, int64_t row) const {
@@ -35,7 +37,8 @@ struct CrossEntropy {
       peaks = higher;
       target_logit = target_logit + only_columns(at, target, target + 1, value, 0.0F);
     });
-    float peak = team.max(peaks);
+    const float own_peak = team.max(peaks);
+    float peak = own_peak;
     float sum = team.sum(sums * exp(peaks - peak));
     if (only_log_sums) {
       if (team.leads()) losses[0][row] = logf(sum) + peak;
@@ -46,7 +49,12 @@ struct CrossEntropy {
       for (int64_t rank = 0; rank < ranks; ++rank) peak = fmaxf(peak, log_sums[rank][row]);
       for (int64_t rank = 0; rank < ranks; ++rank) sum += expf(log_sums[rank][row] - peak);
     }
-    const float loss = logf(sum) + (peak - team.sum(target_logit));
+    const float wanted = team.sum(target_logit);
+    const float loss = logf(sum) + (peak - wanted);
+    if (hits) {
+      const bool hit = wanted == own_peak && row_maximum(team, logits[row], target) < wanted;
+      if (team.leads()) hits[0][row] = hit ? 1 : 0;
+    }
     if (team.leads()) losses[0][row] = target < 0 ? 0 : loss;
 
     const float scale = gradient_scale / sum;

@@ -122,4 +122,22 @@ SHALE_KERNEL Lanes only_columns(const At& at, int64_t begin, int64_t end, Lanes 
   return values;
 }
 
+// One value, for any thread.
+template <class Team, class Void>
+SHALE_KERNEL float element_at(ElementPointer<Void> place) {
+  const auto element = static_cast<const typename Team::Element*>(place.base)[place.offset];
+  if constexpr (std::is_same_v<typename Team::Element, float>) {
+    return element;
+  } else {
+    return element.to_float();
+  }
+}
+
+// In each lane, `yes` if `test` is above zero and `no` if it is not.
+template <class Lanes>
+SHALE_KERNEL Lanes if_positive(const Lanes& test, Lanes yes, const Lanes& no) {
+  for (int lane = 0; lane < Lanes::size; ++lane) yes[lane] = test[lane] > 0 ? yes[lane] : no[lane];
+  return yes;
+}
+
 }  // namespace shale::kernels

@@ -4,20 +4,24 @@
 
 namespace shale::kernels {
 
-// A row of `cos` and `sin` for each token.
+// A row of `cos` and `sin` for each token, which has a position on each axis. `frequencies` has a row for each axis.
 struct RotaryAngles {
   static constexpr auto name = "rotary angles";
   Indices positions;
   FloatsIn frequencies;
   Floats cos;
   Floats sin;
+  int64_t axes;
   int64_t half;
   float scale;
 
   template <class Team>
   SHALE_KERNEL void operator()(const Team& team, int64_t token) const {
     team.each(half, [&](auto at) {
-      const auto angle = at.load(frequencies[0]) * static_cast<float>(positions[0][token]);
+      typename Team::Lanes angle = 0.0F;
+      for (int64_t axis = 0; axis < axes; ++axis) {
+        angle = angle + at.load(frequencies[axis]) * static_cast<float>(positions[0][token * axes + axis]);
+      }
       at.store(cos[token], cosine(angle) * scale);
       at.store(sin[token], sine(angle) * scale);
     });

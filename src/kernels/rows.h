@@ -92,6 +92,31 @@ struct CombineRowsBackward {
   }
 };
 
+// A sparse matrix times `in`, plus the addend if there is one. Row i of the matrix has the entries from starts[i] up to
+// starts[i + 1]: a row of `in` each, with a weight if there are any.
+struct MixRows {
+  static constexpr auto name = "mix rows";
+  In in;
+  Indices starts;
+  Indices sources;
+  FloatsIn weights;
+  In addend;
+  Out out;
+  int64_t width;
+
+  template <class Team>
+  SHALE_KERNEL void operator()(const Team& team, int64_t row) const {
+    const int32_t begin = starts[0][row];
+    const int32_t end = starts[0][row + 1];
+    team.each(width, [&](auto at) {
+      typename Team::Lanes sum = 0.0F;
+      if (addend) sum = at.load(addend[row]);
+      for (int32_t i = begin; i < end; ++i) sum = sum + at.load(in[sources[0][i]]) * (weights ? weights[0][i] : 1.0F);
+      at.store(out[row], sum);
+    });
+  }
+};
+
 // The reverse of TakeRows. `sources` lists rows of `in`, grouped by the table row that they came from; an item is a
 // group, so no two teams add to one row.
 struct AddRows {

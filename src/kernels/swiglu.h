@@ -1,13 +1,8 @@
 #pragma once
 
-#include <shale/kernels/kernel.h>
+#include <shale/kernels/activation.h>
 
 namespace shale::kernels {
-
-template <class Lanes>
-SHALE_KERNEL Lanes sigmoid(const Lanes& x) {
-  return 1.0F / (1.0F + exp(0.0F - x));
-}
 
 // y = silu(gate) * up
 struct SwiGlu {

@@ -3,6 +3,7 @@
 #include <shale/kernels/rows.h>
 #include <shale/nn/head.h>
 #include <shale/nn/products.h>
+#include <shale/nn/row_sums.h>
 
 namespace shale {
 namespace {
@@ -55,7 +56,8 @@ void find_logits(const TokenTable& head, std::vector<Term>& terms, const Chunk& 
     const View logits = chunk.logits.slice_columns(slice.first - head.cut().first, slice.rows);
     View so_far;
     for (const Term& term : terms) {
-      kernels::multiply(device, {as_is(term.rows), transpose(term.weights[i]->value()), logits, so_far});
+      const View bias = slice.bias != nullptr && &term == &terms.front() ? slice.bias->value() : View{};
+      kernels::multiply(device, {as_is(term.rows), transpose(term.weights[i]->value()), logits, so_far, bias});
       so_far = logits;
     }
     if (chunk.last && !chunk.keeps_slices) slice.unit->residence().release();
@@ -80,6 +82,7 @@ void find_gradients(const TokenTable& head, const std::vector<Term>& terms, cons
       home.open_gradients();
     }
     for (const Term& term : terms) add_product(*term.weights[i], transpose(dlogits), as_is(term.rows));
+    if (slice.bias != nullptr) sum_rows_into_gradient(dlogits, *slice.bias);
     if (chunk.last) {
       home.close_gradients();
       home.release();
@@ -92,13 +95,16 @@ void find_gradients(const TokenTable& head, const std::vector<Term>& terms, cons
 }
 
 void cross_entropy(const TokenTable& head, const Tensor& logits, const Tensor& classes, const Tensor& losses,
-                   float scale) {
+                   const Objective& objective) {
   Device& device = logits.device();
   const Share& share = head.share();
+  const float scale = objective.weight * objective.gradient_scale;
+  const Tensor hits = objective.hits && share.count() == 1 ? tensor_like(losses) : Tensor();
   const auto run = [&](View results, bool only_log_sums, View log_sums) {
     kernels::launch<kernels::CrossEntropy>(device, logits.dtype(), {logits.rows(), logits.columns()}, logits, classes,
                                            results, head.cut().count, scale, only_log_sums, log_sums,
-                                           int64_t{share.count()});
+                                           int64_t{share.count()}, hits);
+    if (hits) kernels::add_to_total(device, hits, 1, objective.hits);
   };
   if (share.count() == 1 || logits.rows() == 0) return run(losses, false, {});
   const Tensor log_sums(device, DType::f32, {share.count(), logits.rows()});
@@ -155,8 +161,7 @@ void add_head_loss(const Variable& hidden, const TokenTable& head, std::span<con
     const Chunk chunk{rows.slice_columns(done, size), Tensor(device, dtype, {size, padded_tokens}), done == 0,
                       done + size == count, training};
     find_logits(head, terms, chunk);
-    cross_entropy(head, chunk.logits, classes.slice_columns(done, size), losses.slice_columns(done, size),
-                  objective.weight * objective.gradient_scale);
+    cross_entropy(head, chunk.logits, classes.slice_columns(done, size), losses.slice_columns(done, size), objective);
     if (training) find_gradients(head, terms, chunk);
     done += size;
   } while (done < count);

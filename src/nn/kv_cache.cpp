@@ -9,7 +9,7 @@
 
 namespace shale {
 
-KvCache::KvCache(int64_t slots, int64_t capacity) : slots_(slots), capacity_(capacity) {
+KvCache::KvCache(int64_t slots, int64_t capacity) : slots_(slots), capacity_(capacity), next_positions_(slots) {
   if (slots * capacity <= INT32_MAX) return;
   throw InputError("{} sequences of {} tokens are too many; lower generate.batch or generate.max_new_tokens", slots,
                    capacity);
@@ -17,6 +17,8 @@ KvCache::KvCache(int64_t slots, int64_t capacity) : slots_(slots), capacity_(cap
 
 void KvCache::begin_pass(Device& device, std::span<const Place> places, std::span<const int32_t> offsets) {
   positions_.clear();
+  pass_slots_.clear();
+  counted_from_.clear();
   host_rows_.clear();
   spans_by_window_.clear();
   for (size_t i = 0; i < places.size(); ++i) {
@@ -26,6 +28,9 @@ void KvCache::begin_pass(Device& device, std::span<const Place> places, std::spa
     if (slot >= slots_ || position + length > capacity_ || (continues() ? length != 1 : position != 0)) {
       throw Error("the cache cannot take {} tokens at position {} of slot {}", length, position, slot);
     }
+    pass_slots_.push_back(slot);
+    counted_from_.push_back(position == 0 ? 0 : next_positions_[slot]);
+    next_positions_[slot] = counted_from_.back() + length;
     for (int32_t at = 0; at < length; ++at)
       host_rows_.push_back(static_cast<int32_t>(slot * capacity_ + position + at));
   }

@@ -18,8 +18,10 @@ class KvCache {
   KvCache(int64_t slots, int64_t capacity);
 
   void begin_pass(Device& device, std::span<const Place> places, std::span<const int32_t> offsets);
-  // For each sequence.
-  const std::vector<int32_t>& first_positions() const { return positions_; }
+  // For each sequence of the pass, as the model counts them.
+  const std::vector<int32_t>& first_positions() const { return counted_from_; }
+  // For a model that counts several tokens as one position: the position after this sequence of the pass.
+  void set_next_position(size_t sequence, int32_t position) { next_positions_[pass_slots_[sequence]] = position; }
   // Whether the pass's tokens follow earlier ones.
   bool continues() const { return !positions_.empty() && positions_.front() > 0; }
 
@@ -46,6 +48,11 @@ class KvCache {
   int64_t capacity_;
   std::map<const void*, Layer> layers_;
 
+  // For each slot.
+  std::vector<int32_t> next_positions_;
+
+  std::vector<int64_t> pass_slots_;
+  std::vector<int32_t> counted_from_;
   std::vector<int32_t> positions_;
   std::vector<int32_t> host_rows_;
   Tensor rows_;

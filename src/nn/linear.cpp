@@ -1,8 +1,13 @@
+#include <cmath>
+
+#include <fmt/ranges.h>
+
 #include <shale/nn/fp8.h>
 #include <shale/nn/linear.h>
 #include <shale/nn/products.h>
 #include <shale/nn/row_sums.h>
 #include <shale/nn/sum_across.h>
+#include <shale/runtime/error.h>
 
 namespace shale {
 namespace {
@@ -16,6 +21,9 @@ Cut cut_of(const Scope& layer, Role::Side side, int64_t size) {
 
 using kernels::as_is;
 using kernels::transpose;
+
+Linear::Linear(const Scope& scope, int64_t inputs, int64_t outputs)
+    : Linear(scope, inputs, outputs, {.bias = true, .init_std = 1 / std::sqrt(3.0F * static_cast<float>(inputs))}) {}
 
 Linear::Linear(const Scope& scope, int64_t inputs, const std::vector<Output>& outputs, LinearOptions options) {
   const auto parts = [&](const Output& output) {
@@ -58,7 +66,14 @@ void Linear::add_stack(const Scope& scope, int64_t inputs, std::span<const Outpu
 
 Variable Linear::operator()(const Variable& x, const Variable& residual) const {
   const Tensor& input = x.value();
-  const Tensor y(input.device(), input.dtype(), {input.rows(), outputs_});
+  const Parameter& first = *stacks_.front().weight;
+  first.check_input(input);
+  Shape shape = input.shape();
+  shape.back() = outputs_;
+  if (residual && residual.shape() != shape) {
+    throw Error("{} gives the shape {}, and cannot add a residual of shape {}", first.name(), shape, residual.shape());
+  }
+  const Tensor y(input.device(), input.dtype(), shape);
   const bool adds = residual && summed_over_.index() == 0;
   std::vector<Backward> steps;
   int64_t column = 0;
@@ -114,8 +129,9 @@ Variable::Recall Linear::Stack::recall_for_weight(const Variable& x) const {
 Linear::Backward Linear::Stack::multiply(const Variable& x, View addend, const Tensor& y) const {
   kernels::multiply(y.device(), {as_is(x.value()), transpose(weight->value()), y, addend, bias_value()});
 
-  return [held = weight, dx = x.gradient(), with_x = recall_for_weight(x)](const Tensor& dy) {
-    add_product(*dx, as_is(dy), as_is(held->value()), dy);
+  return [held = weight, dx = x.needs_gradient() ? x.gradient() : nullptr,
+          with_x = recall_for_weight(x)](const Tensor& dy) {
+    if (dx) add_product(*dx, as_is(dy), as_is(held->value()), dy);
     with_x([held, dy](const Tensor& input) { add_product(*held, transpose(dy), as_is(input)); });
   };
 }

@@ -25,7 +25,11 @@ class Linear {
     std::optional<Alias> alias;
   };
 
-  // The result has the columns of each in turn.
+  // As PyTorch's: with a bias, and weights of the same spread.
+  Linear(const Scope& scope, int64_t inputs, int64_t outputs);
+  Linear(const Scope& scope, int64_t inputs, int64_t outputs, LinearOptions options)
+      : Linear(scope, inputs, std::vector<Output>{{"", outputs}}, options) {}
+  // Layers under the scope. The result has the columns of each in turn.
   Linear(const Scope& scope, int64_t inputs, const std::vector<Output>& outputs, LinearOptions options = {});
 
   // The GEMM adds `residual`, if there is one, which saves a pass over memory.

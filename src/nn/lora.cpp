@@ -1,7 +1,6 @@
 #include <cmath>
 
-#include <shale/kernels/dropout.h>
-#include <shale/kernels/launch.h>
+#include <shale/nn/dropout.h>
 #include <shale/nn/lora.h>
 #include <shale/nn/products.h>
 
@@ -10,28 +9,6 @@ namespace {
 
 using kernels::as_is;
 using kernels::transpose;
-
-struct Mask {
-  Noise noise;
-  float chance = 0;
-  int64_t first_column = 0;
-
-  Tensor operator()(const Tensor& x, float factor = 1, View addend = {}) const {
-    if (chance == 0 && factor == 1 && !addend) return x;
-    Tensor y = tensor_like(x);
-    kernels::launch<kernels::Dropout>(x.device(), x.dtype(), {x.rows(), x.columns()}, x, addend, y, noise.tokens,
-                                      x.columns(), factor / (1 - chance), static_cast<uint32_t>(chance * 0x1p32),
-                                      noise.key, first_column);
-    return y;
-  }
-};
-
-Mask mask_for(const Adapter& adapter, const Variable& x) {
-  if (x.tape() == nullptr || adapter.options.dropout == 0) return {};
-  const Noise& noise = x.tape()->noise();
-  if (noise.tokens.size() != x.value().rows()) throw Error("{}: dropout needs a row a token", adapter.down->name());
-  return {{key_for(noise.key, adapter.down->name()), noise.tokens}, adapter.options.dropout, adapter.first_input};
-}
 
 Tensor product(const Tensor& a, kernels::Factor b) {
   Tensor result(a.device(), a.dtype(), {a.rows(), b.columns()});
@@ -42,11 +19,11 @@ Tensor product(const Tensor& a, kernels::Factor b) {
 }  // namespace
 
 Variable Adapter::narrow(const Variable& x) const {
-  const Mask mask = mask_for(*this, x);
-  const Tensor y = Mask{}(product(mask(x.value()), transpose(down->value())), options.scale);
+  const DropMask mask(x.tape(), down->name(), options.dropout, x.value().rows(), first_input);
+  const Tensor y = DropMask()(product(mask(x.value()), transpose(down->value())), options.scale);
   return Variable::result(y, x.tape(), [*this, mask, dx = x.gradient(), with_x = x.recall()](const Tensor& dy) {
-    const Tensor scaled = Mask{}(dy, options.scale);
-    if (mask.chance == 0) {
+    const Tensor scaled = DropMask()(dy, options.scale);
+    if (!mask) {
       add_product(*dx, as_is(scaled), as_is(down->value()), dy);
     } else {
       dx->replace(mask(product(scaled, as_is(down->value())), 1, dx->so_far()));
@@ -61,6 +38,7 @@ void add_adapters(Module& model, const std::function<std::optional<LoraOptions>(
     const std::optional<LoraOptions> options = choose(*projection);
     if (!options) continue;
     const int64_t rank = options->rank;
+    if (options->dropout > 0) model.root().note_dropout();
     const auto& [name, unit, weight, shape, outputs, inputs, kind, unset] = *projection;
     const Scope beside = model.root()[name].in(*unit);
     if (projection != projections.begin() && std::prev(projection)->name == name) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <set>
 
 #include <shale/nn/module.h>
@@ -6,17 +7,17 @@
 namespace shale {
 namespace {
 
-std::vector<const Source*> tensors_of(const std::deque<Unit>& units, bool only_trained) {
+std::vector<const Source*> tensors_of(const Module& model, bool only_trained) {
   std::vector<const Source*> tensors;
   std::set<std::string_view> seen;
-  for (const Unit& unit : units) {
-    for (const Parameter& parameter : unit.parameters()) {
-      if (only_trained && !parameter.trained()) continue;
-      for (const Source& source : parameter.sources()) {
-        if (seen.insert(source.names.front()).second) tensors.push_back(&source);
-      }
+  const auto add = [&](const Parameter& parameter) {
+    if (only_trained && !parameter.trained()) return;
+    for (const Source& source : parameter.sources()) {
+      if (seen.insert(source.names.front()).second) tensors.push_back(&source);
     }
-  }
+  };
+  for (const Unit& unit : model.units()) std::ranges::for_each(unit.parameters(), add);
+  std::ranges::for_each(model.tables(), add, &Table::weight);
   return tensors;
 }
 
@@ -28,27 +29,61 @@ int64_t elements_of(const std::vector<const Source*>& tensors) {
 
 }  // namespace
 
+Scope Scope::operator[](const std::string& child) const {
+  Scope scope = *this;
+  scope.prefix_ = name_of(child);
+  return scope;
+}
+
 Scope Scope::new_unit() const {
   module_->check_open(prefix_);
-  return {*module_, prefix_, &module_->units_.emplace_back(prefix_)};
+  return in(module_->units_.emplace_back(prefix_));
 }
 
 Scope Scope::new_unit_of_experts() const {
   module_->check_open(prefix_);
-  return {*module_, prefix_, &module_->units_.emplace_back(prefix_, &unit())};
+  return in(module_->units_.emplace_back(prefix_, &unit()));
+}
+
+Scope Scope::in(Unit& unit) const {
+  Scope scope = *this;
+  scope.unit_ = &unit;
+  return scope;
+}
+
+Scope Scope::divided(Roles roles) const {
+  Scope scope = *this;
+  scope.roles_ = std::make_shared<Roles>(std::move(roles));
+  return scope;
+}
+
+std::string Scope::name_of(const std::string& child) const {
+  return prefix_ + (prefix_.empty() || child.empty() ? "" : ".") + child;
 }
 
 const Partition& Scope::partition() const { return module_->partition_; }
 
 Role Scope::role() const {
-  const auto found = module_->roles_.find(prefix_.substr(prefix_.rfind('.') + 1));
-  return found == module_->roles_.end() ? Role{} : found->second;
+  const auto found = roles_->find(prefix_.substr(prefix_.rfind('.') + 1));
+  return found == roles_->end() ? Role{} : found->second;
 }
 
 Unit& Scope::unit() const {
-  if (unit_ == nullptr) throw Error("'{}' is in no unit: declare it under Scope::new_unit()", prefix_);
-  return *unit_;
+  if (unit_ != nullptr) return *unit_;
+  if (module_->outer_ == nullptr) {
+    module_->check_open(prefix_);
+    module_->outer_ = &module_->units_.emplace_back("the model");
+  }
+  return *module_->outer_;
 }
+
+Table& Scope::table(int64_t rows, int64_t width, TableOptions options) const {
+  module_->check_open(prefix_);
+  if (rows < 1 || width < 1) throw Error("the table {} cannot have {} rows of {} values", prefix_, rows, width);
+  return module_->tables_.emplace_back(Source::whole(name_of("weight"), {rows, width}, options.init), options);
+}
+
+void Scope::note_dropout() const { module_->drops_out_ = true; }
 
 Parameter& Scope::parameter(const std::string& name, const Shape& shape, Init init) const {
   return parameter(shape, {Source::whole(name_of(name), shape, init)});
@@ -64,8 +99,8 @@ Projection& Scope::projection(Parameter& weight, Shape shape, Cut outputs, Cut i
       Projection{prefix_, &unit(), &weight, std::move(shape), outputs, inputs, kind});
 }
 
-std::vector<const Source*> Module::tensors() const { return tensors_of(units_, false); }
-std::vector<const Source*> Module::trained_tensors() const { return tensors_of(units_, true); }
+std::vector<const Source*> Module::tensors() const { return tensors_of(*this, false); }
+std::vector<const Source*> Module::trained_tensors() const { return tensors_of(*this, true); }
 int64_t Module::parameter_count() const { return elements_of(tensors()); }
 int64_t Module::trained_count() const { return elements_of(trained_tensors()); }
 
@@ -80,10 +115,24 @@ std::vector<Parameter*> Module::parameters() {
   for (Unit& unit : units_) {
     for (Parameter& parameter : unit.parameters()) parameters.push_back(&parameter);
   }
+  for (Table& table : tables_) parameters.push_back(&table.weight);
   return parameters;
 }
 
+void Module::begin_forward(Tape* tape) const {
+  if (outer_ == nullptr) return;
+  outer_->residence().fetch();
+  if (tape != nullptr) outer_->record_end_of_backward(*tape);
+}
+
+void Module::end_forward(Tape* tape) const {
+  if (outer_ == nullptr) return;
+  Residence& home = outer_->residence();
+  tape == nullptr ? home.release() : tape->record([&home] { home.open_gradients(); });
+}
+
 std::deque<Unit>& Module::seal() {
+  if (sealed_) throw Error("the model has been sharded already; declare another");
   sealed_ = true;
   return units_;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <shale/nn/projection.h>
+#include <shale/nn/table.h>
 
 namespace shale {
 
@@ -9,14 +10,19 @@ class Module;
 // Declares parameters under a name prefix. Layers are plain structs that take one in their constructor.
 class Scope {
  public:
-  Scope operator[](const std::string& child) const { return {*module_, name_of(child), unit_}; }
+  Scope operator[](const std::string& child) const;
+  Scope operator[](int64_t index) const { return (*this)[std::to_string(index)]; }
   // The same prefix, with a new unit for all that is declared under it.
   Scope new_unit() const;
   // The same, for experts that run within the present unit.
   Scope new_unit_of_experts() const;
-  Scope in(Unit& unit) const { return {*module_, prefix_, &unit}; }
+  Scope in(Unit& unit) const;
+  // The same, with the layers under it divided among the tensor ranks. Any others are held whole.
+  Scope divided(Roles roles) const;
 
-  std::string name_of(const std::string& child) const { return prefix_.empty() ? child : prefix_ + "." + child; }
+  const std::string& name() const { return prefix_; }
+  std::string name_of(const std::string& child) const;
+  // What is in no unit of its own is in the model's outer unit.
   Unit& unit() const;
   const Partition& partition() const;
   // Of the layer that this scope names.
@@ -24,29 +30,36 @@ class Scope {
 
   Parameter& parameter(const std::string& name, const Shape& shape, Init init) const;
   Parameter& parameter(Shape shape, std::vector<Source> sources, int parts = 1) const;
+  Table& table(int64_t rows, int64_t width, TableOptions options) const;
+  // Makes it known that training draws random numbers.
+  void note_dropout() const;
   // Makes it known that a weight in this unit holds a part of a linear layer with this scope's name.
   Projection& projection(Parameter& weight, Shape shape, Cut outputs, Cut inputs, Projection::Kind kind) const;
 
  private:
   friend class Module;
-  Scope(Module& module, std::string prefix, Unit* unit) : module_(&module), prefix_(std::move(prefix)), unit_(unit) {}
+  explicit Scope(Module& module) : module_(&module) {}
 
   Module* module_;
   std::string prefix_;
-  Unit* unit_;
+  Unit* unit_ = nullptr;
+  std::shared_ptr<const Roles> roles_ = std::make_shared<Roles>();
 };
 
 // The root of a model: it owns the declarations. A model exists on meta, with no memory, until it is sharded.
 class Module {
  public:
-  explicit Module(Partition partition = {}, Roles roles = {}) : partition_(partition), roles_(std::move(roles)) {}
+  Module() = default;
+  explicit Module(Partition partition) : partition_(partition) {}
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
   virtual ~Module() = default;
 
-  Scope root() { return {*this, "", nullptr}; }
+  Scope root() { return Scope(*this); }
   const Partition& partition() const { return partition_; }
   const std::deque<Unit>& units() const { return units_; }
+  const std::deque<Table>& tables() const { return tables_; }
+  std::deque<Table>& tables() { return tables_; }
   // One source of each of a checkpoint's tensors, in the order of declaration.
   std::vector<const Source*> tensors() const;
   // Those that are trained.
@@ -56,7 +69,10 @@ class Module {
   int64_t trained_count() const;
   // Whether training draws random numbers.
   bool drops_out() const { return drops_out_; }
-  void note_dropout() { drops_out_ = true; }
+
+  // Around each forward. Between the two, and through all of backward, the outer unit is present.
+  void begin_forward(Tape* tape) const;
+  void end_forward(Tape* tape) const;
 
   // To adapt and freeze what has been declared.
   std::deque<Projection>& projections();
@@ -71,8 +87,9 @@ class Module {
   void check_open(const std::string& declared) const;
 
   Partition partition_;
-  Roles roles_;
   std::deque<Unit> units_;
+  Unit* outer_ = nullptr;
+  std::deque<Table> tables_;
   std::deque<Projection> projections_;
   bool drops_out_ = false;
   bool sealed_ = false;

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include <shale/runtime/tensor.h>
+#include <shale/nn/variable.h>
 
 namespace shale {
 
@@ -15,6 +15,11 @@ struct Objective {
   float gradient_scale = 1;
   // If it is there, routers add to it how many tokens chose each expert, layer after layer.
   std::vector<float>* expert_load = nullptr;
+  // If it is there, one fp32 value that counts the targets which the model found likeliest.
+  Tensor hits;
+
+  // Takes a loss that is a sum over targets, and not a mean.
+  void add(const Variable& loss) const;
 };
 
 }  // namespace shale

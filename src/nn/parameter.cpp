@@ -1,5 +1,7 @@
 #include <utility>
 
+#include <fmt/ranges.h>
+
 #include <shale/kernels/arithmetic.h>
 #include <shale/nn/parameter.h>
 #include <shale/runtime/error.h>
@@ -22,6 +24,12 @@ void Parameter::add_name(const std::string& name) {
 const Tensor& Parameter::value() const {
   if (!value_) throw Error("{} has no value here: shard the model, and use the parameter within its unit", name());
   return value_;
+}
+
+void Parameter::check_input(const Tensor& input) const {
+  if (input.columns() == value().columns() && input.dtype() == value().dtype()) return;
+  throw Error("{} takes {} values whose last dimension is {}, not {} values of shape {}; reshape or convert them",
+              name(), name_of(value().dtype()), value().columns(), name_of(input.dtype()), input.shape());
 }
 
 GradientSlot Parameter::gradient() {

@@ -80,6 +80,8 @@ class Parameter {
   void keep(Keeping keeping) { keeping_ = keeping; }
 
   const Tensor& value() const;
+  // Throws unless the input has the dtype and the last dimension of the value.
+  void check_input(const Tensor& input) const;
   // For a trained parameter. The caller must write the gradient.
   GradientSlot gradient();
 

@@ -7,9 +7,11 @@
 // Gradients that are products of two matrices. The GEMM itself adds to what has come so far.
 namespace shale {
 
-// The gradient has the device and dtype of `like`.
+// The gradient has the device and dtype of `like`, and all but its last dimension.
 inline void add_product(Gradient& gradient, kernels::Factor a, kernels::Factor b, const Tensor& like) {
-  const Tensor sum(like.device(), like.dtype(), {a.rows(), b.columns()});
+  Shape shape = like.shape();
+  shape.back() = b.columns();
+  const Tensor sum(like.device(), like.dtype(), shape);
   kernels::multiply(like.device(), {a, b, sum, gradient.so_far()});
   gradient.replace(sum);
 }

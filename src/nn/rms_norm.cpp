@@ -9,7 +9,7 @@ Variable RmsNorm::operator()(const Variable& x) const {
   const Tensor& input = x.value();
   Device& device = input.device();
   const int64_t width = input.columns();
-  if (width != weight_->size()) throw Error("{} has {} columns, its input {}", weight_->name(), weight_->size(), width);
+  weight_->check_input(input);
 
   const Tensor y = tensor_like(input);
   kernels::launch<kernels::RmsNorm>(device, y.dtype(), {y.rows(), width}, input, weight_->value(), y, width, eps_);

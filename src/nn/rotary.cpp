@@ -13,18 +13,25 @@ float eps_of(const std::optional<RmsNorm>& norm) { return norm ? norm->eps() : 0
 
 }  // namespace
 
-Rotary::Rotary(Device& device, std::span<const int32_t> offsets, std::span<const float> frequencies, float scale,
-               std::span<const int32_t> starts)
-    : cos_(device, DType::f32, {offsets.back(), std::ssize(frequencies)}), sin_(tensor_like(cos_)) {
+std::vector<int32_t> positions_in(std::span<const int32_t> offsets, std::span<const int32_t> starts) {
   std::vector<int32_t> positions(offsets.back());
   for (size_t sequence = 0; sequence + 1 < offsets.size(); ++sequence) {
     std::iota(positions.begin() + offsets[sequence], positions.begin() + offsets[sequence + 1],
               starts.empty() ? 0 : starts[sequence]);
   }
+  return positions;
+}
+
+Rotary::Rotary(Device& device, std::span<const int32_t> positions, std::span<const float> frequencies, float scale,
+               std::span<const int> axes, int64_t axis_count)
+    : cos_(device, DType::f32, {std::ssize(positions) / axis_count, std::ssize(frequencies)}), sin_(tensor_like(cos_)) {
+  const int64_t half = cos_.columns();
+  std::vector<float> by_axis(axis_count * half);
+  for (int64_t i = 0; i < half; ++i) by_axis[(axes.empty() ? 0 : axes[i]) * half + i] = frequencies[i];
   const Tensor device_positions = Tensor::upload(device, positions);
-  const Tensor device_frequencies = Tensor::upload(device, frequencies);
-  kernels::launch<kernels::RotaryAngles>(device, DType::f32, {cos_.rows(), cos_.columns()}, device_positions,
-                                         device_frequencies, cos_, sin_, cos_.columns(), scale);
+  const Tensor device_frequencies = Tensor::upload(device, by_axis).reshape({axis_count, half});
+  kernels::launch<kernels::RotaryAngles>(device, DType::f32, {cos_.rows(), half}, device_positions, device_frequencies,
+                                         cos_, sin_, axis_count, half, scale);
 }
 
 Tensor Rotary::apply(const Tensor& x, const std::optional<RmsNorm>& norm) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include <shale/nn/recompute.h>
@@ -14,6 +15,8 @@ struct Noise {
   // For each token, its place among those of the whole step, which is the same in any layout. None if the model
   // draws nothing.
   Tensor tokens;
+  // Differs from rank to rank and from pass to pass, for rows that have no such places.
+  uint64_t pass_key = 0;
 };
 
 // What backward must do, in the order in which forward met it. Ops that are given a tape are training.
@@ -32,7 +35,11 @@ class Tape {
   Tape forgetful() const { return {Recompute::none, noise_, false, replays_}; }
   Tape replaying() const { return {Recompute::none, noise_, true, true}; }
   // For ops on other rows than this tape's.
-  Tape for_rows(Tensor tokens) const { return {recompute_, {noise_.key, std::move(tokens)}, records_, replays_}; }
+  Tape for_rows(Tensor tokens) const {
+    return {recompute_, {noise_.key, std::move(tokens), noise_.pass_key}, records_, replays_};
+  }
+  // The same, in place. Returns the places so far.
+  Tensor swap_rows(Tensor tokens) { return std::exchange(noise_.tokens, std::move(tokens)); }
 
   void record(std::function<void()> step) {
     if (records_) steps_.push_back(std::move(step));

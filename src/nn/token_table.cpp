@@ -69,7 +69,7 @@ Cut TokenTable::cut_of(int rank) const {
   return Cut::of(tokens_, tokens_ / share_.count() >= 64 ? 8 : 1, rank, share_.count());
 }
 
-TokenTable TokenTable::as_head(const Scope& scope) const {
+TokenTable TokenTable::as_head(const Scope& scope, const std::vector<std::string>& bias_names) const {
   TokenTable head = *this;
   for (Slice& slice : head.slices_) {
     if (slice.weight->name() != scope.name_of("weight")) slice.weight->add_name(scope.name_of("weight"));
@@ -77,6 +77,9 @@ TokenTable TokenTable::as_head(const Scope& scope) const {
     slice.projection = &scope.in(*slice.unit)
                             .projection(*slice.weight, {tokens_, width}, {slice.first, slice.rows, cut().parts},
                                         {0, width, 1}, Projection::head);
+    if (bias_names.empty()) continue;
+    const Source bias{bias_names, {tokens_}, {slice.first, slice.rows}};
+    slice.bias = &scope.in(*slice.unit).parameter({slice.rows}, {bias}, cut().parts);
   }
   return head;
 }

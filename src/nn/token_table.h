@@ -18,13 +18,15 @@ class TokenTable {
     int64_t rows;
     // Only in a head.
     const Projection* projection = nullptr;
+    Parameter* bias = nullptr;
   };
 
   // A slice has about `slice_size` elements; a block's size suits it.
   TokenTable(const Scope& scope, int64_t tokens, int64_t width, float init_std, int64_t slice_size);
 
   // This table as the head that `scope` names. If it was declared under another name, the two are tied.
-  TokenTable as_head(const Scope& scope) const;
+  // With names for one, it has a bias.
+  TokenTable as_head(const Scope& scope, const std::vector<std::string>& bias_names = {}) const;
 
   int64_t tokens() const { return tokens_; }
   // The tensor ranks divide the rows, as evenly as they can.

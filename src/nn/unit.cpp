@@ -14,6 +14,14 @@ bool Unit::trains() const {
   return std::ranges::any_of(parameters_, &Parameter::trained) || std::ranges::any_of(experts_, &Unit::trains);
 }
 
+void Unit::record_end_of_backward(Tape& tape) const {
+  residence().expect_gradients();
+  tape.record([&home = residence()] {
+    home.close_gradients();
+    home.release();
+  });
+}
+
 Variable Unit::run(const Variable& input, const Function& forward) const {
   Residence& home = residence();
   const auto fetched = [&](const Function& function, const Variable& x) {
@@ -29,11 +37,7 @@ Variable Unit::run(const Variable& input, const Function& forward) const {
     return Variable::constant(fetched(forward, input.kept_on(&forgetful)).value(), tape);
   }
 
-  home.expect_gradients();
-  tape->record([&home] {
-    home.close_gradients();
-    home.release();
-  });
+  record_end_of_backward(*tape);
   // A fleeting input would be computed again only after this unit's gradients have gone.
   Variable output =
       fetched([&](const Variable& x) { return recomputed(Recompute::full, x, forward); }, input.kept_on(tape));

@@ -48,6 +48,8 @@ class Unit {
   // gradient comes, so that the order of collectives never depends on data. Under full recomputation, backward calls a
   // copy of `forward` again.
   Variable run(const Variable& input, const Function& forward) const;
+  // Call before the ops that use the parameters.
+  void record_end_of_backward(Tape& tape) const;
 
  private:
   std::string name_;

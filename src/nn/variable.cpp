@@ -1,7 +1,10 @@
 #include <utility>
 
+#include <fmt/ranges.h>
+
 #include <shale/kernels/arithmetic.h>
 #include <shale/nn/variable.h>
+#include <shale/runtime/error.h>
 
 namespace shale {
 
@@ -16,6 +19,18 @@ Variable Variable::constant(Tensor value, Tape* tape) {
   Variable result(std::move(value), tape);
   result.constant_ = true;
   return result;
+}
+
+Variable Variable::of(Parameter& parameter, Tape* tape) {
+  const auto backward = [&parameter](const Tensor& gradient) {
+    const auto [slot, accumulate] = parameter.gradient();
+    const Tensor wide = accumulate ? tensor_like(slot) : slot;
+    kernels::copy(slot.device(), gradient, wide);
+    if (accumulate) kernels::add(slot.device(), slot, wide, slot);
+  };
+  Variable variable = parameter.trained() ? result({}, tape, backward) : constant({}, tape);
+  variable.parameter_ = &parameter;
+  return variable;
 }
 
 Variable Variable::result(Tensor value, Tape* tape, std::function<void(const Tensor&)> backward) {
@@ -39,8 +54,13 @@ Variable Variable::fleeting_result(Tensor value, Tape* tape, std::function<Tenso
   return result;
 }
 
+float Variable::item() const {
+  if (value().size() != 1) throw Error("item: the shape {} is not that of one value; use download", shape());
+  return download().front();
+}
+
 Variable::Recall Variable::recall() const {
-  if (!fleeting_) return [value = value_](const auto& use) { use(value); };
+  if (!fleeting_) return [saved = detached()](const auto& use) { use(saved.value()); };
   return [gradient = gradient_](auto use) { gradient->waiting_for_value_.push_back(std::move(use)); };
 }
 
@@ -51,16 +71,51 @@ Variable Variable::kept_on(Tape* tape) const {
   return same;
 }
 
+Variable Variable::detached() const {
+  Variable same(value_);
+  same.parameter_ = parameter_;
+  return same;
+}
+
+Variable differentiable(const Variable& value, const std::vector<Pullback>& operands) {
+  struct Path {
+    std::shared_ptr<Gradient> to;
+    Function gradient;
+    Shape shape;
+    DType dtype;
+  };
+  std::vector<Path> paths;
+  Tape* tape = nullptr;
+  for (const auto& [operand, gradient] : operands) {
+    // Within a recomputed stretch, operands from outside it are on the outer tape.
+    Tape* own = operand.tape();
+    if (tape == nullptr || (own != nullptr && (!own->records() || own->replays()))) tape = own;
+    if (operand.needs_gradient()) paths.push_back({operand.gradient(), gradient, operand.shape(), operand.dtype()});
+  }
+  if (paths.empty()) return Variable::constant(value.value(), tape);
+  return Variable::result(value.value(), tape, [paths = std::move(paths), result = value.shape()](const Tensor& dy) {
+    for (const auto& [to, gradient, shape, dtype] : paths) {
+      const Variable part = gradient(Variable(dy.reshape(result)));
+      if (part.shape() != shape || part.dtype() != dtype) {
+        throw Error("an op's backward gave {} values of shape {}; give them as its operand is, {} of shape {}",
+                    name_of(part.dtype()), part.shape(), name_of(dtype), shape);
+      }
+      to->add(part.value());
+    }
+  });
+}
+
 Variable recomputed(Recompute level, const Variable& x, const Function& forward) {
   if (x.tape() == nullptr || x.tape()->recompute() != level) return forward(x);
   Tape forgetful = x.tape()->forgetful();
-  return Variable::fleeting_result(forward(x.kept_on(&forgetful)).value(), x.tape(), [x, forward](const Tensor& dy) {
-    Tape nested = x.tape()->replaying();
-    const Variable y = forward(x.kept_on(&nested));
-    y.gradient()->add(dy);
-    nested.backward();
-    return y.value();
-  });
+  return Variable::fleeting_result(forward(x.kept_on(&forgetful)).value(), x.tape(),
+                                   [x, forward, blank = x.tape()->replaying()](const Tensor& dy) {
+                                     Tape nested = blank;
+                                     const Variable y = forward(x.kept_on(&nested));
+                                     y.gradient()->add(dy);
+                                     nested.backward();
+                                     return y.value();
+                                   });
 }
 
 }  // namespace shale

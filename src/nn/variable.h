@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include <shale/nn/parameter.h>
 #include <shale/nn/tape.h>
 #include <shale/runtime/tensor.h>
 
@@ -30,19 +31,30 @@ class Variable {
   using Recall = std::function<void(std::function<void(const Tensor&)>)>;
 
   Variable() = default;
+  explicit Variable(Tensor value) : value_(std::move(value)) {}
   Variable(Tensor value, Tape* tape) : value_(std::move(value)), tape_(tape) {}
 
   // A value that no trained parameter went into, so that backward can stop at it.
   static Variable constant(Tensor value, Tape* tape);
+  // A parameter, within its unit. It is not kept, but read again in backward.
+  static Variable of(Parameter& parameter, Tape* tape);
   // The result of an op. If a gradient reaches it, backward calls `backward(gradient)`.
   static Variable result(Tensor value, Tape* tape, std::function<void(const Tensor&)> backward);
   // A result that is cheaper to compute again than to keep: `backward` also returns the value.
   static Variable fleeting_result(Tensor value, Tape* tape, std::function<Tensor(const Tensor&)> backward);
 
-  explicit operator bool() const { return static_cast<bool>(value_); }
-  const Tensor& value() const { return value_; }
+  explicit operator bool() const { return value_ || parameter_ != nullptr; }
+  const Tensor& value() const { return parameter_ != nullptr ? parameter_->value() : value_; }
+  const Shape& shape() const { return value().shape(); }
+  DType dtype() const { return value().dtype(); }
+  Device& device() const { return value().device(); }
+  // These two wait for the device. The second is for a single value.
+  std::vector<float> download() const { return value().download(); }
+  float item() const;
+
   Tape* tape() const { return tape_; }
   bool is_constant() const { return constant_; }
+  bool needs_gradient() const { return tape_ != nullptr && !constant_; }
   // Backward closures hold this and not the Variable, so that its value can be freed.
   const std::shared_ptr<Gradient>& gradient() const { return gradient_; }
 
@@ -51,9 +63,12 @@ class Variable {
   Recall recall() const;
   // The same variable, no longer fleeting, for ops that record on `tape`.
   Variable kept_on(Tape* tape) const;
+  // The same value with no tape, as backward needs it.
+  Variable detached() const;
 
  private:
   Tensor value_;
+  const Parameter* parameter_ = nullptr;
   Tape* tape_ = nullptr;
   std::shared_ptr<Gradient> gradient_ = std::make_shared<Gradient>();
   bool fleeting_ = false;
@@ -61,6 +76,15 @@ class Variable {
 };
 
 using Function = std::function<Variable(const Variable&)>;
+
+// An operand of an op, and the function that gives its gradient from the result's.
+struct Pullback {
+  Variable operand;
+  Function gradient;
+};
+
+// Makes `value` the result of an op. The functions are called without a tape, and only those that are needed are kept.
+Variable differentiable(const Variable& value, const std::vector<Pullback>& operands);
 
 // `forward(x)`. If x's tape recomputes at `level`, only x is saved: backward calls a copy of `forward` again, so what
 // that refers to must live until then.

@@ -1,3 +1,3 @@
 shale_layer(optim
-  SOURCES adamw.cpp schedule.cpp
+  SOURCES adamw.cpp optimizer.cpp schedule.cpp
   USES io)

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include <shale/nn/module.h>
-#include <shale/optim/adamw.h>
+#include <shale/optim/optimizer.h>
 #include <shale/parallel/gradient_shard.h>
 #include <shale/parallel/weight_shard.h>
 

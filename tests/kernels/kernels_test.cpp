@@ -172,8 +172,9 @@ TEST_P(Kernels, DropoutFollowsTheTokenAndNotTheRow) {
   constexpr int64_t width = 10001;
   const auto mask = [&](const std::vector<int32_t>& tokens) {
     const Tensor ones = upload(Doubles(tokens.size() * width, 1), DType::f32, {std::ssize(tokens), width});
-    launch<Dropout>(device(), DType::f32, {ones.rows(), width}, ones, View{}, ones, Tensor::upload(device(), tokens),
-                    width, 1.0F, uint32_t{1} << 30U, uint64_t{3}, int64_t{0});
+    const Tensor places = Tensor::upload(device(), tokens);
+    const Drops drops{reinterpret_cast<const int32_t*>(places.data()), 3, uint32_t{1} << 30U};
+    launch<Dropout>(device(), DType::f32, {ones.rows(), width}, ones, View{}, ones, width, drops, int64_t{0});
     return download(ones);
   };
   const Doubles both = mask({7, 8});
@@ -218,7 +219,7 @@ TEST_P(Kernels, CrossEntropyOverDividedClassesIsThatOverAll) {
       launch<CrossEntropy>(device(), DType::f32, {1, 136}, logits.at(part),
                            Tensor::upload(device(), std::vector{part - 1}),
                            (first ? log_sums : losses).slice_rows(part, 1), logits.at(part).size(), 1.0F, first,
-                           first ? View{} : View(log_sums), int64_t{2});
+                           first ? View{} : View(log_sums), int64_t{2}, View{});
     }
   }
   EXPECT_LT(relative_error(download(losses), {0, std::log(257)}), 1e-6);

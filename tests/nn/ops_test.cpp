@@ -1,7 +1,6 @@
-#include <shale/kernels/dropout.h>
-#include <shale/kernels/launch.h>
 #include <shale/nn/attention.h>
 #include <shale/nn/head.h>
+#include <shale/nn/layer_norm.h>
 #include <shale/nn/linear.h>
 #include <shale/nn/lora.h>
 #include <shale/nn/moe/experts.h>
@@ -25,6 +24,15 @@ TEST_P(Ops, RmsNorm) {
     check(fmt::format("{}x{}", shape[0], shape[1]), [&](const Scope& scope) {
       return Op{shape, RmsNorm(scope, shape[1], 0.1F),
                 [](const Arguments& a) { return reference::rms_norm(a[0], a[1], 0.1F); }};
+    });
+  }
+}
+
+TEST_P(Ops, LayerNorm) {
+  for (const Shape& shape : shapes) {
+    check(fmt::format("{}x{}", shape[0], shape[1]), [&](const Scope& scope) {
+      return Op{shape, LayerNorm(scope, shape[1], 0.1F),
+                [](const Arguments& a) { return reference::layer_norm(a[0], a[1], a[2], 0.1F); }};
     });
   }
 }
@@ -84,11 +92,9 @@ TEST_P(Ops, LinearWithAnAdapterOnOneOfItsProjections) {
     std::vector<int32_t> tokens(rows);
     std::iota(tokens.rbegin(), tokens.rend(), 100);
     const Noise noise{5, Tensor::upload(device(), tokens)};
-    const Tensor mask = upload(Doubles(rows * 21, 1), DType::f32, {rows, 21});
-    kernels::launch<kernels::Dropout>(device(), DType::f32, {rows, 21}, mask, View{}, mask, noise.tokens, int64_t{21},
-                                      1 / (1 - dropout), static_cast<uint32_t>(dropout * 0x1p32),
-                                      key_for(5, "b.lora_A.weight"), int64_t{0});
-    const Doubles factors = download(mask);
+    const Tape tape(Recompute::none, noise);
+    const DropMask mask(&tape, "b.lora_A.weight", dropout, rows);
+    const Doubles factors = download(mask(upload(Doubles(rows * 21, 1), DType::f32, {rows, 21})));
 
     check(fmt::format("{} rows, dropout {}", rows, dropout), [&](const Scope& scope) {
       const RmsNorm norm(scope["norm"], 21, 1e-5F);
@@ -133,6 +139,9 @@ TEST_P(Ops, Attention) {
       {"a window over equal rows", {1, 1, 16, 70, {0, 128}}},
       {"a head size that cuDNN lacks", {2, 1, 10, 5, {0, 20, 23}, true}},
       {"a batch that cuDNN gets in parts", {1, 1, 24, 0, {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 280, 283}}},
+      {"both ways", {.heads = 2, .kv_heads = 2, .dim = 16, .offsets = {0, 1, 38, 300}, .causal = false}},
+      {"both ways, unrotated",
+       {.heads = 2, .kv_heads = 1, .dim = 8, .offsets = {0, 128}, .causal = false, .rotates = false}},
   };
   for (const auto& one_case : cases) {
     const reference::Attention& shape = one_case.second;
@@ -142,8 +151,10 @@ TEST_P(Ops, Attention) {
         attention.q_norm.emplace(scope["q"], shape.dim, shape.eps);
         attention.k_norm.emplace(scope["k"], shape.dim, shape.eps);
       }
-      const Sequences sequences{std::make_shared<std::vector<int32_t>>(shape.offsets),
-                                Rotary(device(), shape.offsets, shape.frequencies(), shape.rotary_scale)};
+      attention.causal = shape.causal;
+      Sequences sequences(shape.offsets);
+      if (shape.rotates)
+        sequences.rotary.emplace(device(), positions_in(shape.offsets), shape.frequencies(), shape.rotary_scale);
       return Op{{shape.offsets.back(), shape.width()},
                 [=](const Variable& qkv) { return attention(qkv, sequences); },
                 [&](const Arguments& a) { return shape.normed ? shape(a[0], a[1], a[2]) : shape(a[0], {}, {}); }};
@@ -151,11 +162,52 @@ TEST_P(Ops, Attention) {
   }
 }
 
+TEST_P(Ops, AttentionDropsTheSameWeightsOfARowWhereverItStands) {
+  constexpr int64_t length = 37;
+  // With no scores, and one column of the values for each key, the result shows the weights.
+  const auto kept_weights = [&](const std::vector<int32_t>& offsets, int32_t first_place) {
+    std::vector<int32_t> places(offsets.back());
+    std::iota(places.begin(), places.end(), first_place);
+    const int64_t skipped = offsets.back() - length;
+    Doubles qkv(offsets.back() * 4 * length);
+    for (int64_t key = 0; key < length; ++key) qkv[((skipped + key) * 4 + 3) * length + key] = length;
+    Module module;
+    const SelfAttention attention{
+        .heads = 2, .kv_heads = 1, .head_dim = length, .causal = false, .dropout = {module.root(), 0.25F}};
+    Tape tape(Recompute::none, {7, Tensor::upload(device(), places)});
+    const Variable y = attention({upload(qkv, DType::f32, {offsets.back(), 4 * length}), &tape}, Sequences(offsets));
+    return download(y.value().slice_rows(skipped, length));
+  };
+  const Doubles factors = kept_weights({0, length}, 100);
+  EXPECT_EQ(factors, kept_weights({0, 5, 5 + length}, 95));
+  EXPECT_NE(factors, kept_weights({0, length}, 200));
+  EXPECT_FALSE(std::equal(factors.begin(), factors.begin() + length, factors.begin() + length)) << "two heads";
+  EXPECT_NEAR(static_cast<double>(std::ranges::count(factors, 0)) / std::ssize(factors), 0.25, 0.03);
+  EXPECT_NEAR(std::ranges::max(factors), 1 / 0.75, 1e-6);
+
+  std::vector<int32_t> places(length);
+  std::iota(places.begin(), places.end(), 100);
+  const reference::Attention shape{.heads = 2,
+                                   .kv_heads = 1,
+                                   .dim = 16,
+                                   .offsets = {0, length},
+                                   .causal = false,
+                                   .rotates = false,
+                                   .factors = factors};
+  check("value and gradient", [&](const Scope& scope) {
+    const SelfAttention attention{
+        .heads = 2, .kv_heads = 1, .head_dim = 16, .causal = false, .dropout = {scope, 0.25F}};
+    return Op{.input = {length, shape.width()},
+              .forward = [=](const Variable& qkv) { return attention(qkv, Sequences(shape.offsets)); },
+              .reference = [&](const Arguments& a) { return shape(a[0], {}, {}); },
+              .noise = {7, Tensor::upload(device(), places)}};
+  });
+}
+
 TEST_P(Ops, AttentionStaysFiniteWhenAllScoresAreVeryNegative) {
   // cuDNN has given NaN for this at lengths of 64 modulo 128. Every score is -288.
   const std::vector<int32_t> offsets{0, 64, 256};
-  const Sequences sequences{std::make_shared<std::vector<int32_t>>(offsets),
-                            Rotary(device(), offsets, std::vector<float>(32), 1)};
+  const Sequences sequences(offsets);
   Doubles qkv = draw(256 * 192, DType::bf16);
   for (size_t i = 0; i < qkv.size(); ++i) {
     if (i % 192 < 128) qkv[i] = i % 192 < 64 ? 6 : -6;
@@ -192,9 +244,9 @@ TEST_P(Ops, AttentionOverACacheIsAttentionOverTheWholeSequence) {
         }
         const std::vector<int32_t> offsets{0, counts[0], counts[0] + counts[1]};
         cache.begin_pass(device(), places, offsets);
-        const Sequences sequences{
-            std::make_shared<std::vector<int32_t>>(offsets),
-            Rotary(device(), offsets, shape.frequencies(), shape.rotary_scale, cache.first_positions()), &cache};
+        const Rotary rotary(device(), positions_in(offsets, cache.first_positions()), shape.frequencies(),
+                            shape.rotary_scale);
+        const Sequences sequences(offsets, rotary, &cache);
         const Variable y = attention({upload(rows, dtype, {offsets.back(), shape.width()}), nullptr}, sequences);
         EXPECT_LE(relative_error(download(y.value()), expected), rounding_of(dtype))
             << left << " left in " << name_of(dtype);
@@ -314,6 +366,24 @@ TEST_P(Ops, HeadLoss) {
       return Op{{sizes[0], 8}, forward, wanted, 1, true};
     });
   }
+}
+
+TEST_P(Ops, HeadLossWithABias) {
+  const std::vector<int32_t> targets{130, -100, 0, 77};
+  check("two slices", [&](const Scope& scope) {
+    const TokenTable head = TokenTable(scope, 131, 8, 1, 1).as_head(scope, {"bias"});
+    const auto forward = [=, this](const Variable& x) {
+      const Objective objective{upload({0}, DType::f32, {1})};
+      add_head_loss(x, head, targets, objective);
+      return Variable(objective.total);
+    };
+    const auto wanted = [&](const Arguments& a) {
+      const Doubles logits =
+          reference::linear(a[0], joined_slices({{}, a[1], a[3]}), 8, joined_slices({{}, a[2], a[4]}));
+      return Doubles{reference::cross_entropy(logits, targets, 131)};
+    };
+    return Op{{4, 8}, forward, wanted, 1, true};
+  });
 }
 
 TEST_P(Ops, HeadLossWithAnAdapter) {

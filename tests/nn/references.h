@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -38,6 +39,16 @@ inline Doubles rms_norm(Doubles x, const Doubles& weight, double eps) {
   return x;
 }
 
+inline Doubles layer_norm(Doubles x, const Doubles& weight, const Doubles& bias, double eps) {
+  for (auto row = x.begin(); row != x.end(); row += std::ssize(weight)) {
+    const double mean = std::accumulate(row, row + std::ssize(weight), 0.0) / static_cast<double>(weight.size());
+    std::for_each_n(row, weight.size(), [&](double& value) { value -= mean; });
+  }
+  x = rms_norm(x, weight, eps);
+  for (size_t i = 0; i < x.size(); ++i) x[i] += bias[i % bias.size()];
+  return x;
+}
+
 inline Doubles swiglu(const Doubles& x, int64_t width) {
   Doubles y(x.size() / 2);
   for (int64_t i = 0; i < std::ssize(y); ++i) {
@@ -70,6 +81,10 @@ struct Attention {
   int64_t window;
   std::vector<int32_t> offsets;
   bool normed = false;
+  bool causal = true;
+  bool rotates = true;
+  // Of dropout: by token, head and key, for a single sequence.
+  Doubles factors;
 
   static constexpr float eps = 1e-3F;
   static constexpr float rotary_scale = 1.125F;
@@ -92,16 +107,20 @@ struct Attention {
         std::vector<Doubles> keys;
         for (int64_t token = 0; token < length; ++token) {
           keys.push_back(rotated(&qkv[(start + token) * width() + kv_head * dim], token, k_norm));
+        }
+        for (int64_t token = 0; token < length; ++token) {
+          const int64_t last = causal ? token : length - 1;
           const Doubles query = rotated(&qkv[(start + token) * width() + head * dim], token, q_norm);
           const int64_t first = window > 0 ? larger(0, token - window + 1) : 0;
-          Doubles scores(token + 1 - first);
-          for (int64_t key = first; key <= token; ++key) {
+          Doubles scores(last + 1 - first);
+          for (int64_t key = first; key <= last; ++key) {
             for (int64_t i = 0; i < dim; ++i) scores[key - first] += query[i] * keys[key][i];
             scores[key - first] /= std::sqrt(dim);
           }
           const double total = log_sum_exp(scores);
-          for (int64_t key = first; key <= token; ++key) {
-            const double weight = std::exp(scores[key - first] - total);
+          for (int64_t key = first; key <= last; ++key) {
+            const double weight = std::exp(scores[key - first] - total) *
+                                  (factors.empty() ? 1 : factors[(token * heads + head) * length + key]);
             const double* value = &qkv[(start + key) * width() + (kv_head + kv_heads) * dim];
             for (int64_t i = 0; i < dim; ++i) out[((start + token) * heads + head) * dim + i] += weight * value[i];
           }
@@ -113,7 +132,8 @@ struct Attention {
 
  private:
   Doubles rotated(const double* head, int64_t position, const Doubles& norm) const {
-    const Doubles x = normed ? rms_norm({head, head + dim}, norm, eps) : Doubles(head, head + dim);
+    Doubles x = normed ? rms_norm({head, head + dim}, norm, eps) : Doubles(head, head + dim);
+    if (!rotates) return x;
     const std::vector<float> rates = frequencies();
     Doubles y(dim);
     for (int64_t i = 0; i < dim; ++i) {

@@ -1,14 +1,14 @@
 #include <numeric>
 
 #include <shale/optim/adamw.h>
-#include <shale/runtime/meta.h>
+#include <shale/optim/optimizer.h>
 
 #include "kernels/devices.h"
 
 namespace shale::testing {
 namespace {
 
-class Optimizer : public OnDevice {
+class AdamW : public OnDevice {
  protected:
   ParameterShard shard(const Doubles& weights, const Doubles& gradient, int dimensions, DType dtype = DType::f32) {
     return {upload(weights, dtype, {std::ssize(weights)}), upload(gradient, dtype, {std::ssize(weights)}),
@@ -18,29 +18,28 @@ class Optimizer : public OnDevice {
     shelf.store(upload(values, shelf.dtype(), {shelf.size()}), device().compute_stream());
   }
   Doubles download(const Shelf& shelf) { return OnDevice::download(shelf.room_on(device(), Use::weights)); }
-  AdamW optimizer_of(const std::vector<ParameterShard>& shards, AdamWOptions options = {}) {
+  Optimizer optimizer_of(const std::vector<ParameterShard>& shards, AdamWOptions options = {}) {
     StoreRoom store(device(), device(), std::nullopt);
-    return {store, one_rank_, shards, options};
+    return {store, shards, adamw(options)};
   }
-
-  MetaCommunicator one_rank_{0, 1};
 };
-SHALE_ON_EVERY_DEVICE(Optimizer);
+SHALE_ON_EVERY_DEVICE(AdamW);
 
-TEST_P(Optimizer, FollowsAdamWWithClippingAndUnscaling) {
-  const AdamWOptions options{.beta1 = 0.7, .beta2 = 0.6, .eps = 1e-3, .weight_decay = 0.5, .clip_norm = 100};
+TEST_P(AdamW, FollowsAdamWWithClippingAndUnscaling) {
+  const AdamWOptions options{.beta1 = 0.7, .beta2 = 0.6, .eps = 1e-3, .weight_decay = 0.5};
   std::vector<Doubles> weights{draw(33003, DType::f32), draw(13, DType::f32)};
   std::vector<Doubles> means{Doubles(33003), Doubles(13)};
   std::vector<Doubles> mean_squares = means;
   const std::vector<ParameterShard> shards{shard(weights[0], means[0], 2), shard(weights[1], means[1], 1)};
-  AdamW optimizer = optimizer_of(shards, options);
+  Optimizer optimizer = optimizer_of(shards, options);
 
   for (int step = 1; step <= 3; ++step) {
     // Only the second step is clipped.
     const std::vector<Doubles> scaled{draw(33003, DType::f32, step == 2 ? 40 : 1), draw(13, DType::f32)};
     for (int i = 0; i < 2; ++i) set(shards[i].gradient, scaled[i]);
     const double norm = std::hypot(norm_of(scaled[0]), norm_of(scaled[1])) / 4;
-    EXPECT_NEAR(optimizer.update(step, 0.1, 4), norm, 1e-6 * norm);
+    EXPECT_NEAR(std::sqrt(optimizer.squared_norm().download().front()) / 4, norm, 1e-6 * norm);
+    optimizer.update(step, 0.1, clip_factor(norm, 100) / 4);
 
     for (int i = 0; i < 2; ++i) {
       for (size_t j = 0; j < weights[i].size(); ++j) {
@@ -55,21 +54,9 @@ TEST_P(Optimizer, FollowsAdamWWithClippingAndUnscaling) {
   }
 }
 
-TEST_P(Optimizer, AStepThatIsNotFiniteLeavesNoTrace) {
-  const ParameterShard only = shard({1, 1}, {3, INFINITY}, 1);
-  AdamW optimizer = optimizer_of({only});
-  EXPECT_FALSE(std::isfinite(optimizer.update(1, 0.25)));
-  EXPECT_EQ(download(only.weight), (Doubles{1, 1}));
-
-  // Adam's first step moves every weight by the rate.
-  set(only.gradient, {3, -4});
-  EXPECT_EQ(optimizer.update(1, 0.25), 5);
-  EXPECT_LT(relative_error(download(only.weight), {0.75, 1.25}), 1e-6);
-}
-
-TEST_P(Optimizer, SmallUpdatesDoNotVanishInBf16) {
+TEST_P(AdamW, SmallUpdatesDoNotVanishInBf16) {
   const ParameterShard only = shard(Doubles(512, 1), Doubles(512, 1), 1, DType::bf16);
-  AdamW optimizer = optimizer_of({only});
+  Optimizer optimizer = optimizer_of({only});
   for (int step = 0; step < 200; ++step) optimizer.update(step + 1, 5e-5);
   const Doubles weights = download(only.weight);
   EXPECT_NEAR(std::accumulate(weights.begin(), weights.end(), 0.0) / 512, 0.99, 1e-3);

@@ -123,7 +123,7 @@ void apply_lora(const LoraSettings& settings, Quantization base, Module& model) 
   for (const Projection& projection : model.projections()) linear.insert(projection.name);
   // Another rank may have the experts that are named.
   if (model.partition().expert.count() == 1) check_names(settings, modules, linear);
-  if (settings.dropout > 0) model.note_dropout();
+  if (settings.dropout > 0) model.root().note_dropout();
 
   for (Parameter* parameter : model.parameters()) {
     parameter->keep(is_saved(settings, *parameter) ? Keeping::trained : Keeping::frozen);

@@ -41,6 +41,7 @@ struct Lanes {
   friend Lanes operator/(const Lanes& a, const Lanes& b) { return a.values / b.values; }
   friend Lanes max(const Lanes& a, const Lanes& b) { return a.values.max(b.values); }
   friend Lanes exp(const Lanes& x) { return x.values.exp(); }
+  friend Lanes log(const Lanes& x) { return x.values.log(); }
   friend Lanes sqrt(const Lanes& x) { return x.values.sqrt(); }
   friend Lanes sine(const Lanes& x) { return x.values.sin(); }
   friend Lanes cosine(const Lanes& x) { return x.values.cos(); }

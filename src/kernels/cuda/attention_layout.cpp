@@ -24,6 +24,7 @@ FusedShape shape_of(const Attention& task, int64_t sequences, int64_t length, bo
           task.kv_heads(),
           task.head_dim,
           task.window < length ? task.window : 0,
+          task.causal,
           {task.q.stride, task.k.stride, task.v.stride, task.out.stride, task.k.columns, task.heads()}};
 }
 
@@ -68,7 +69,8 @@ std::vector<std::byte> FusedCall::table(const Attention& task) const {
 
 std::vector<FusedCall> plan_fused_calls(const Attention& task, int architecture) {
   const bool aligned = is_aligned(task.q) && is_aligned(task.k) && is_aligned(task.v) && is_aligned(task.out);
-  if (task.q.dtype == DType::f32 || task.head_dim % 8 != 0 || !aligned) return {};
+  // cuDNN's own dropout would depend on how rows are batched.
+  if (task.q.dtype == DType::f32 || task.head_dim % 8 != 0 || !aligned || task.drops.threshold > 0) return {};
 
   const int64_t longest = task.longest();
   if (longest % length_grain == 0 && longest * task.sequences() == task.q.rows) {

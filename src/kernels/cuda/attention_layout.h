@@ -27,6 +27,7 @@ struct FusedShape {
   int64_t kv_heads;
   int64_t head_dim;
   int64_t window;
+  bool causal;
   // Elements from one token to the next.
   std::array<int64_t, operand_count> token_strides;
 

@@ -77,7 +77,7 @@ class Graph {
   template <class Attributes>
   Attributes options() {
     Attributes attributes;
-    attributes.set_attn_scale(attention_scale(shape_.head_dim)).set_causal_mask(true);
+    attributes.set_attn_scale(attention_scale(shape_.head_dim)).set_causal_mask(shape_.causal);
     if (shape_.window > 0) attributes.set_diagonal_band_left_bound(static_cast<int>(shape_.window));
     if (shape_.ragged) {
       attributes.set_padding_mask(true)

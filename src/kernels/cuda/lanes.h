@@ -47,6 +47,7 @@ struct Lanes {
   SHALE_KERNEL friend Lanes operator/(const Lanes& a, const Lanes& b) { return from([&](int i) { return fast_divide(a[i], b[i]); }); }
   SHALE_KERNEL friend Lanes max(const Lanes& a, const Lanes& b) { return from([&](int i) { return fmaxf(a[i], b[i]); }); }
   SHALE_KERNEL friend Lanes exp(const Lanes& x) { return from([&](int i) { return fast_exp(x[i]); }); }
+  SHALE_KERNEL friend Lanes log(const Lanes& x) { return from([&](int i) { return logf(x[i]); }); }
   SHALE_KERNEL friend Lanes sqrt(const Lanes& x) { return from([&](int i) { return sqrtf(x[i]); }); }
   SHALE_KERNEL friend Lanes sine(const Lanes& x) { return from([&](int i) { return sinf(x[i]); }); }
   SHALE_KERNEL friend Lanes cosine(const Lanes& x) { return from([&](int i) { return cosf(x[i]); }); }

@@ -90,13 +90,14 @@ void attend(const FusedShape& shape, const Sequence& sequence, int64_t kv_head, 
     const int64_t token = row / group;
     const int64_t head = kv_head * group + row % group;
     const int64_t first = shape.window > 0 ? larger(0, token + 1 - shape.window) : 0;
+    const int64_t last = shape.causal ? token : sequence.length() - 1;
     const Vector q = sequence.get(at.q, query, head, token);
     Vector result(shape.head_dim);
     if (at.dout == nullptr) {
       double sum = 0;
-      for (int64_t seen = first; seen <= token; ++seen) sum += std::exp(double{dot(q, k[seen]) * scale});
+      for (int64_t seen = first; seen <= last; ++seen) sum += std::exp(double{dot(q, k[seen]) * scale});
       const auto stat = static_cast<float>(std::log(sum));
-      for (int64_t seen = first; seen <= token; ++seen)
+      for (int64_t seen = first; seen <= last; ++seen)
         add_scaled(result, v[seen], std::exp(dot(q, k[seen]) * scale - stat));
       sequence.set(at.out, output, head, token, result);
       sequence.set(at.stats, log_sum, head, token, {stat});
@@ -105,7 +106,7 @@ void attend(const FusedShape& shape, const Sequence& sequence, int64_t kv_head, 
     const Vector dout = sequence.get(at.dout, output, head, token);
     const float mean = dot(dout, sequence.get(at.out, output, head, token));
     const float stat = sequence.get(at.stats, log_sum, head, token)[0];
-    for (int64_t seen = first; seen <= token; ++seen) {
+    for (int64_t seen = first; seen <= last; ++seen) {
       const float weight = std::exp(dot(q, k[seen]) * scale - stat);
       const float dscore = weight * (dot(dout, v[seen]) - mean) * scale;
       add_scaled(dv[seen], dout, weight);

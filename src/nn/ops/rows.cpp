@@ -1,0 +1,80 @@
+#include <algorithm>
+#include <numeric>
+
+#include <fmt/ranges.h>
+
+#include <shale/kernels/launch.h>
+#include <shale/kernels/rows.h>
+#include <shale/nn/ops/rows.h>
+
+namespace shale {
+namespace {
+
+Tensor mixed(const Tensor& x, const RowMix& mix, View addend) {
+  Device& device = x.device();
+  const Tensor starts = Tensor::upload(device, mix.starts);
+  const Tensor sources = Tensor::upload(device, mix.sources);
+  const Tensor weights = mix.weights.empty() ? Tensor() : Tensor::upload(device, mix.weights);
+  Tensor y(device, x.dtype(), {mix.rows(), x.columns()});
+  kernels::launch<kernels::MixRows>(device, x.dtype(), {y.rows(), y.columns()}, x, starts, sources, weights, addend, y,
+                                    y.columns());
+  return y;
+}
+
+void check_rows(const char* op, std::span<const int32_t> rows, const Tensor& x) {
+  for (const int32_t row : rows) {
+    if (row < 0 || row >= x.rows()) throw Error("{}: the shape {} has no row {}", op, x.shape(), row);
+  }
+}
+
+}  // namespace
+
+RowMix RowMix::picking(std::span<const int32_t> rows) {
+  RowMix mix;
+  for (const int32_t row : rows) {
+    if (row >= 0) mix.sources.push_back(row);
+    mix.end_row();
+  }
+  return mix;
+}
+
+RowMix RowMix::transposed(int64_t columns) const {
+  RowMix other{std::vector<int32_t>(columns + 1), sources, weights};
+  for (const int32_t source : sources) ++other.starts[source + 1];
+  std::partial_sum(other.starts.begin(), other.starts.end(), other.starts.begin());
+  std::vector<int32_t> next = other.starts;
+  for (int32_t row = 0; row < rows(); ++row) {
+    for (int32_t entry = starts[row]; entry < starts[row + 1]; ++entry) {
+      const int32_t place = next[sources[entry]]++;
+      other.sources[place] = row;
+      if (!weights.empty()) other.weights[place] = weights[entry];
+    }
+  }
+  return other;
+}
+
+Variable mix_rows(const Variable& x, RowMix mix, const Variable& addend) {
+  const bool ordered = !mix.starts.empty() && mix.starts.front() == 0 && std::ranges::is_sorted(mix.starts);
+  if (!ordered || mix.starts.back() != std::ssize(mix.sources) ||
+      (!mix.weights.empty() && mix.weights.size() != mix.sources.size())) {
+    throw Error("mix_rows: the starts must rise from 0 to the number of sources, which have a weight each or none");
+  }
+  check_rows("mix_rows", mix.sources, x.value());
+  const Shape shape{mix.rows(), x.value().columns()};
+  if (addend && addend.shape() != shape)
+    throw Error("mix_rows: the addend must have the shape {}, not {}", shape, addend.shape());
+
+  const Variable y(mixed(x.value(), mix, addend ? addend.value() : View{}));
+  const auto gradient = [kept = std::make_shared<RowMix>(std::move(mix)), from = x.shape(),
+                         rows = x.value().rows()](const Variable& dy) {
+    return Variable(mixed(dy.value(), kept->transposed(rows), {}).reshape(from));
+  };
+  return differentiable(y, {{x, gradient}, {addend, std::identity()}});
+}
+
+Variable take_rows(const Variable& x, std::span<const int32_t> rows, const Variable& addend) {
+  check_rows("take_rows", rows, x.value());
+  return mix_rows(x, RowMix::picking(rows), addend);
+}
+
+}  // namespace shale

@@ -1,0 +1,87 @@
+#include <shale/kernels/arithmetic.h>
+#include <shale/kernels/launch.h>
+#include <shale/kernels/sums.h>
+#include <shale/optim/optimizer.h>
+
+namespace shale {
+
+Optimizer::Optimizer(StoreRoom& store, const std::vector<ParameterShard>& shards, UpdateRule rule, Place place,
+                     uint64_t seed)
+    : device_(store.device()),
+      updater_(place == Place::device ? store.device() : store.host()),
+      rule_(std::move(rule)),
+      seed_(seed) {
+  for (const ParameterShard& shard : shards) {
+    std::vector<Shelf> state(rule_.state.size());
+    for (Shelf& shelf : state) shelf = store.shelf(place, shard.weight.dtype(), shard.weight.size(), Use::optimizer);
+    slots_.push_back({shard, std::move(state)});
+  }
+}
+
+void Optimizer::update(int64_t number, double rate, double gradient_factor) {
+  for (const Slot& slot : slots_) {
+    if (const Slot* next = &slot + 1; &slot != &slots_.back()) {
+      for (const Shelf* shelf : {&next->shard.weight, &next->shard.gradient}) shelf->prefetch();
+      for (const Shelf& shelf : next->state) shelf.prefetch();
+    }
+    const ParameterShard& shard = slot.shard;
+    uint64_t key = random_bits(key_for(random_bits(seed_, number), shard.name), shard.part.first);
+    // The state rests where the gradient does.
+    const Shelf& farthest = shard.gradient.lies_on(updater_) ? shard.weight : shard.gradient;
+    farthest.each_piece(updater_, [&](int64_t first, int64_t count) {
+      const auto here = [&](const Shelf& shelf) { return on_updater(shelf.slice(first, count)); };
+      key = random_bits(key, 0);
+      Update update{here(shard.weight),
+                    here(shard.gradient),
+                    {},
+                    static_cast<float>(gradient_factor),
+                    number,
+                    rate,
+                    shard.shape.size() > 1,
+                    key};
+      for (const Shelf& shelf : slot.state) update.state.push_back(here(shelf));
+      rule_.apply(update);
+      shard.weight.slice(first, count).store(update.weight, updater_.compute_stream());
+      for (size_t i = 0; i < slot.state.size(); ++i)
+        slot.state[i].slice(first, count).store(update.state[i], updater_.compute_stream());
+    });
+  }
+  if (&updater_ != &device_) updater_.synchronize();
+}
+
+Tensor Optimizer::squared_norm() {
+  if (&updater_ != &device_) device_.synchronize();
+  std::vector<Shelf> pieces;
+  for (const Slot& slot : slots_) {
+    if (!slot.shard.owned) continue;
+    const Shelf& gradient = slot.shard.gradient;
+    gradient.each_piece(updater_,
+                        [&](int64_t first, int64_t count) { pieces.push_back(gradient.slice(first, count)); });
+  }
+  const auto chunks_of = [](const Shelf& piece) { return kernels::Chunks{piece.size(), 32768}; };
+  // Each piece's results start on a 16-byte boundary.
+  const auto room_for = [&](const Shelf& piece) { return round_up(chunks_of(piece).grid().items, 4); };
+  int64_t room = 0;
+  for (const Shelf& piece : pieces) room += room_for(piece);
+  const Tensor partials(updater_, DType::f32, {room}, Use::workspace);
+  kernels::clear(updater_, partials);
+
+  int64_t filled = 0;
+  for (const Shelf& piece : pieces) {
+    kernels::launch<kernels::SumSquares>(updater_, piece.dtype(), chunks_of(piece).grid(), on_updater(piece),
+                                         partials.slice_columns(filled, room_for(piece)), chunks_of(piece));
+    filled += room_for(piece);
+  }
+  const Tensor own(updater_, DType::f32, {1});
+  kernels::clear(updater_, own);
+  kernels::add_to_total(updater_, partials, 1, own);
+  return &updater_ == &device_ ? own : Tensor::upload(device_, own.download());
+}
+
+Tensor Optimizer::on_updater(const Shelf& shelf) const {
+  Tensor room = shelf.room_on(updater_, Use::workspace);
+  shelf.load(room, updater_.compute_stream());
+  return room;
+}
+
+}  // namespace shale
