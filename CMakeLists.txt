@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
-project(shale VERSION 0.1.0 LANGUAGES C CXX)
+project(shale VERSION 0.1.0 DESCRIPTION "Sharded training of Hugging Face models and your own" LANGUAGES C CXX)
 
 option(SHALE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SHALE_INSTALL "Have rules to install and to package" ${PROJECT_IS_TOP_LEVEL})
 option(SHALE_WERROR "Treat compiler warnings as errors" OFF)
 set(SHALE_ARCH native CACHE STRING "The processor to compile for, as -march takes it")
 set(SHALE_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
@@ -17,9 +18,16 @@ if(SHALE_TESTS)
   include(cmake/Testing.cmake)
 endif()
 
-foreach(layer runtime kernels nn io data models optim parallel engine launcher)
+set(shale_layers runtime kernels nn io data models optim parallel engine launcher)
+foreach(layer IN LISTS shale_layers)
   add_subdirectory(src/${layer})
   if(SHALE_TESTS)
     add_subdirectory(tests/${layer})
   endif()
 endforeach()
+
+include(cmake/Package.cmake)
+if(SHALE_TESTS)
+  # For the linter. scripts/check-install builds them as users do.
+  add_subdirectory(examples EXCLUDE_FROM_ALL)
+endif()

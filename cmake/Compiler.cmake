@@ -1,6 +1,9 @@
 # Settings that every source file shares.
-if(NOT CMAKE_BUILD_TYPE)
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+elseif(NOT CMAKE_BUILD_TYPE)
+  # The choice is the enclosing project's, but without one Shale must not be slow.
+  add_compile_options(-O2)
 endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

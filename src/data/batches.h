@@ -24,6 +24,8 @@ struct BatchOptions {
   uint64_t seed = 0;
   int rank = 0;
   int ranks = 1;
+  // How many may decode pictures. When 0, as many as the OpenMP team has of the thread that makes the Batches.
+  int threads = 0;
 };
 
 // Which rows each step trains on, and where. A step's rows follow from the seed and the step alone, so ranks agree
@@ -39,6 +41,7 @@ class Batches {
 
  private:
   int64_t rows_per_epoch() const { return dataset_.mixture().rows_per_epoch(); }
+  int64_t epoch_of(int64_t step) const { return (step - 1) / steps_per_epoch(); }
   std::vector<int64_t> rows_of(int64_t step) const;
 
   Dataset dataset_;

@@ -3,6 +3,7 @@
 
 #include <shale/data/counted.h>
 #include <shale/data/dataset.h>
+#include <shale/data/masker.h>
 #include <shale/data/store/shared_stores.h>
 
 namespace shale {
@@ -22,23 +23,51 @@ int64_t sum(StoreSpan stores, int64_t StoreTotals::* count) {
   return std::reduce(counts.begin(), counts.end());
 }
 
+void check_options(const DatasetOptions& options) {
+  if (options.seq_len < 1) throw Error("a dataset needs a seq_len");
+  if (!options.weights.empty() && options.weights.size() != options.files.size())
+    throw Error("every file needs a weight, or none");
+  if (options.pack && options.format.task != Task::next_token) {
+    throw InputError(
+        "data.pack would cut an encoder's rows apart, and gains nothing since rows are never padded; unset it");
+  }
+  if (!(options.mask_probability > 0 && options.mask_probability <= 1)) {
+    throw InputError("data.mask_probability is {}; it must be above 0, and at most 1", options.mask_probability);
+  }
+}
+
 }  // namespace
 
-Dataset::Dataset(Stores stores, std::span<const double> weights)
-    : stores_(std::move(stores)), mixture_(each(stores_, &StoreTotals::rows), weights) {}
+Dataset::Dataset(Stores stores, std::span<const double> weights, RowFormat format)
+    : stores_(std::move(stores)), mixture_(each(stores_, &StoreTotals::rows), weights), format_(std::move(format)) {}
 
 Dataset Dataset::open(const DatasetOptions& options, const World& world) {
+  world.together([&] { check_options(options); });
   const bool weighted = !options.weights.empty();
-  world.together([&] {
-    if (options.seq_len < 1 || options.vocab_size < 1) throw Error("a dataset needs a seq_len and a vocab_size");
-    if (weighted && options.weights.size() != options.files.size()) throw Error("every file needs a weight, or none");
-  });
-  Stores training;
-  Stores held_out;
+  std::vector<std::vector<TokenStore>> sources;
   for (size_t at = 0; at < (weighted ? options.files.size() : 1); ++at) {
     DatasetOptions source = options;
     if (weighted) source.files = {options.files[at]};
-    std::vector<TokenStore> stores = open_stores(source, world);
+    sources.push_back(open_stores(source, world));
+  }
+  return assemble(std::move(sources), options, world);
+}
+
+Dataset Dataset::of(std::shared_ptr<const RowSource> source, const DatasetOptions& options, const World& world) {
+  world.together([&] {
+    check_options(options);
+    if (!source || !options.weights.empty()) throw Error("Dataset::of needs a source, and takes no weights");
+  });
+  std::vector<std::vector<TokenStore>> sources;
+  sources.push_back(open_stores(*source, options, world));
+  return assemble(std::move(sources), options, world);
+}
+
+Dataset Dataset::assemble(std::vector<std::vector<TokenStore>> sources, const DatasetOptions& options,
+                          const World& world) {
+  Stores training;
+  Stores held_out;
+  for (std::vector<TokenStore>& stores : sources) {
     training.push_back(std::make_shared<const TokenStore>(std::move(stores.front())));
     if (stores.size() > 1 && stores.back().totals().rows > 0) {
       held_out.push_back(std::make_shared<const TokenStore>(std::move(stores.back())));
@@ -50,14 +79,20 @@ Dataset Dataset::open(const DatasetOptions& options, const World& world) {
                      options.held_out_share, counted(sum(training, &StoreTotals::rows), "row"));
   });
 
-  Dataset dataset(std::move(training), options.weights);
+  Dataset dataset(std::move(training), options.weights, options.format);
   dataset.held_out_ = std::move(held_out);
-  if (weighted) dataset.names_ = options.files;
+  if (!options.weights.empty()) dataset.names_ = options.files;
+  if (sum(dataset.stores_, &StoreTotals::rows_to_mask) + sum(dataset.held_out_, &StoreTotals::rows_to_mask) > 0) {
+    world.together([&] { dataset.masker_ = std::make_shared<const Masker>(options); });
+  }
   return dataset;
 }
 
 std::optional<Dataset> Dataset::held_out() const {
-  return held_out_.empty() ? std::nullopt : std::optional(Dataset(held_out_, {}));
+  if (held_out_.empty()) return std::nullopt;
+  Dataset rows(held_out_, {}, format_);
+  rows.masker_ = masker_;
+  return rows;
 }
 
 void Dataset::require_columns(const std::map<std::string, std::string>& columns,
@@ -76,12 +111,22 @@ void Dataset::require_columns(const std::map<std::string, std::string>& columns,
 int64_t Dataset::size() const { return sum(stores_, &StoreTotals::rows); }
 int64_t Dataset::longest_row() const { return std::ranges::max(each(stores_, &StoreTotals::longest_row)); }
 
+double Dataset::picture_share() const {
+  double share = 0;
+  for (const auto& store : stores_) {
+    const StoreTotals& totals = store->totals();
+    share = std::max(share,
+                     static_cast<double>(totals.densest_picture_tokens) / static_cast<double>(totals.densest_tokens));
+  }
+  return share;
+}
+
 uint64_t Dataset::fingerprint() const {
   uint64_t bits = 0;
   for (size_t at = 0; at < stores_.size(); ++at) {
     bits = random_bits(random_bits(bits, stores_[at]->totals().rows_hash), mixture_.sources()[at].rows_per_epoch);
   }
-  return bits;
+  return sum(stores_, &StoreTotals::pictures) > 0 ? key_for(bits, format_.pictures->settings()) : bits;
 }
 
 size_t Dataset::source_of(int64_t index) const {
@@ -89,9 +134,11 @@ size_t Dataset::source_of(int64_t index) const {
   return std::ranges::upper_bound(later, index, {}, &Mixture::Source::first_row) - later.begin();
 }
 
-Row Dataset::row(int64_t index) const {
+Row Dataset::row(int64_t index, uint64_t draw) const {
   const size_t source = source_of(index);
-  return stores_[source]->row(index - mixture_.sources()[source].first_row);
+  Row row = stores_[source]->row(index - mixture_.sources()[source].first_row);
+  if (masker_ && row.labels.empty()) masker_->hide(row, random_bits(draw, index));
+  return row;
 }
 
 std::vector<RowSize> Dataset::sizes_of(std::span<const int64_t> indices) const {
@@ -116,6 +163,7 @@ std::string Dataset::summary() const {
   };
   std::string line = fmt::format("{}, {}, {}", total(&StoreTotals::rows, "row"), total(&StoreTotals::tokens, "token"),
                                  total(&StoreTotals::targets, "target"));
+  if (sum(stores_, &StoreTotals::pictures) > 0) line += ", " + total(&StoreTotals::pictures, "picture");
   const auto mention = [&](int64_t StoreTotals::* count, std::string_view noun, std::string_view fate) {
     if (sum(stores_, count) > 0) line += fmt::format("; {} {}", total(count, noun), fate);
   };
@@ -124,6 +172,7 @@ std::string Dataset::summary() const {
           fmt::format("cut to {}, losing {} (the longest had {})", counted(longest_row(), "token"),
                       total(&StoreTotals::cut_tokens, "token"),
                       std::ranges::max(each(stores_, &StoreTotals::longest_cut_row))));
+  mention(&StoreTotals::cut_pictures, "picture", "lost with them");
   mention(&StoreTotals::split_documents, "document", "split over several rows");
   mention(&StoreTotals::empty_rows, "empty row", "skipped");
   mention(&StoreTotals::rows_without_targets, "row", "without a target");

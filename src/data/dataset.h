@@ -10,11 +10,12 @@
 
 #include <shale/data/chat/chat_template.h>
 #include <shale/data/mixture.h>
-#include <shale/data/row.h>
+#include <shale/data/row_source.h>
 #include <shale/runtime/world.h>
 
 namespace shale {
 
+class Masker;
 class TokenStore;
 
 struct DatasetOptions {
@@ -25,7 +26,9 @@ struct DatasetOptions {
   // Where the tokenizer is. Rows of input_ids need none.
   std::filesystem::path model_folder;
   int64_t seq_len = 0;
-  int64_t vocab_size = 0;
+  RowFormat format;
+  // For Task::masked_token: the share of a row's ordinary tokens that are hidden, unless it has labels.
+  double mask_probability = 0.15;
   // Joins documents, and cuts them into rows of seq_len.
   bool pack = false;
   // The share of the documents that is set aside for Dataset::held_out.
@@ -37,6 +40,9 @@ struct DatasetOptions {
   int threads = 0;
   // Where tokens are kept. When empty: $SHALE_CACHE, else $XDG_CACHE_HOME/shale, else ~/.cache/shale.
   std::filesystem::path cache_folder;
+
+  // The most that a row may have.
+  int64_t row_tokens() const { return format.most_tokens > 0 ? smaller(seq_len, format.most_tokens) : seq_len; }
 };
 
 // The rows of some data files, tokenized and kept on disk. Copies share them, and const methods are thread-safe.
@@ -44,6 +50,9 @@ class Dataset {
  public:
   // Collective. Every row is checked here; a fault throws SharedFailure on all ranks.
   static Dataset open(const DatasetOptions& options, const World& world);
+  // Collective. The same for a program's own rows, in place of `files`. They are copied into the cache, so the source
+  // is not called afterwards. A row that is too long is refused, not cut.
+  static Dataset of(std::shared_ptr<const RowSource> source, const DatasetOptions& options, const World& world);
 
   // The rows that held_out_share set aside, if it is not 0. They are not weighted.
   std::optional<Dataset> held_out() const;
@@ -55,19 +64,27 @@ class Dataset {
   int64_t size() const;
   // The most tokens that one row holds.
   int64_t longest_row() const;
+  // The largest share of a row's tokens that stand for pictures.
+  double picture_share() const;
   // One line: rows, tokens, targets, whatever was cut, split or skipped, and the mixture.
   std::string summary() const;
   // Of the rows and their mixture, and not of the paths or formats that they came from.
   uint64_t fingerprint() const;
   const Mixture& mixture() const { return mixture_; }
 
-  Row row(int64_t index) const;
+  const RowFormat& format() const { return format_; }
+
+  // As the model is to see it. Which tokens are masked follows from the index and `draw` alone.
+  Row row(int64_t index, uint64_t draw = 0) const;
   // Far cheaper than reading the rows.
   std::vector<RowSize> sizes_of(std::span<const int64_t> indices) const;
 
  private:
   using Stores = std::vector<std::shared_ptr<const TokenStore>>;
-  Dataset(Stores stores, std::span<const double> weights);
+  Dataset(Stores stores, std::span<const double> weights, RowFormat format);
+  // From the stores of each source, as open_stores gives them.
+  static Dataset assemble(std::vector<std::vector<TokenStore>> sources, const DatasetOptions& options,
+                          const World& world);
 
   size_t source_of(int64_t index) const;
 
@@ -77,6 +94,9 @@ class Dataset {
   // Of the sources, when they are weighted.
   std::vector<std::string> names_;
   Stores held_out_;
+  RowFormat format_;
+  // Only if some row is to be masked.
+  std::shared_ptr<const Masker> masker_;
 };
 
 }  // namespace shale

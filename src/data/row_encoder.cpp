@@ -1,13 +1,18 @@
 #include <algorithm>
-#include <cmath>
 
 #include <nlohmann/json.hpp>
 
+#include <shale/data/pictures/placeholders.h>
 #include <shale/data/row_encoder.h>
+#include <shale/data/rows/classes.h>
+#include <shale/data/rows/text_pairs.h>
+#include <shale/data/rows/token_lists.h>
 #include <shale/runtime/error.h>
 
 namespace shale {
 namespace {
+
+namespace fs = std::filesystem;
 
 // Calls `take` with each line, or each item of an array, that is not blank; and with the number of its first line.
 template <class Take>
@@ -33,21 +38,6 @@ Row on_line(const Chunk& chunk, int64_t number, Work work) {
     return work();
   } catch (const InputError& error) {
     throw InputError("{}:{}: {}", chunk.file, number, error.what());
-  }
-}
-
-// Takes away the target of each token whose mark is 0.
-void apply_mask(const Json& mask, std::string_view name, Row& row) {
-  if (!mask.is_array() || mask.size() != row.ids.size()) {
-    throw InputError("{} must list a 0 or a 1 for each of the {} input_ids, but is {}", name, row.ids.size(),
-                     brief(mask));
-  }
-  for (size_t at = 0; at < row.ids.size(); ++at) {
-    const Json& mark = mask[at];
-    if (mark == 1 || mark == true) continue;
-    if (mark != 0 && mark != false) throw InputError("{}[{}] is {}; give 0 or 1", name, at, brief(mark));
-    if (row.labels.empty()) row.labels = row.ids;
-    row.labels[at] = no_target;
   }
 }
 
@@ -81,30 +71,29 @@ std::vector<Row> RowEncoder::encode_prompts(const Chunk& chunk) {
   std::vector<Row> prompts;
   for_each_piece(chunk, [&](std::string_view line, int64_t number) {
     const Json object = parse_json(line, chunk.file, number);
-    prompts.push_back(on_line(chunk, number, [&] { return encode_prompt(object, columns()); }));
+    prompts.push_back(on_line(chunk, number, [&] { return encode_prompt(object, columns(), chunk.folder); }));
   });
   return prompts;
 }
 
-Row RowEncoder::encode_prompt(const Json& object, const Columns& names) {
+Row RowEncoder::encode_prompt(const Json& object, const Columns& names, const fs::path& folder) {
   const RowFields fields(object, names);
+  const std::vector<std::string> paths = picture_paths(fields);
   const Json* text = fields.find("prompt") != nullptr ? fields.find("prompt") : fields.find("text");
   Row row;
   if (fields.find("input_ids") != nullptr) {
-    row.ids = read_tokens(fields.get("input_ids"), "input_ids");
+    row = with_pictures({.ids = read_input_ids(fields, format())}, paths, folder, Placeholders::expanded);
   } else if (fields.find("messages") == nullptr && text != nullptr && text->is_string()) {
-    if (!text->get_ref<const std::string&>().empty())
-      row = encode_text(text->get_ref<const std::string&>(), true, false);
-  } else {
-    const Json messages = fields.read_prompt();
-    if (!messages.empty())
-      row = checked(
-          encode_chat({chat_template_.get().render(messages, fields.template_variables(), true)}, text_encoder()));
+    if (!is_empty(*text))
+      row = with_pictures(encode_text(text->get_ref<const std::string&>(), true, false), paths, folder);
+  } else if (const Json messages = read_prompt(fields, picture_marks()); !messages.empty()) {
+    row = encode_rendered({chat_template_.get().render(messages, template_variables(fields), true)});
+    row = with_pictures(std::move(row), pictures_of(messages, paths), folder);
   }
   if (row.ids.empty()) throw InputError("the prompt is empty");
-  if (std::ssize(row.ids) >= options_->seq_len) {
+  if (std::ssize(row.ids) >= options_->row_tokens()) {
     throw InputError("the prompt has {} tokens, which leave no room for an answer in the model's context of {}",
-                     row.ids.size(), options_->seq_len);
+                     row.ids.size(), options_->row_tokens());
   }
   return row;
 }
@@ -118,48 +107,89 @@ void RowEncoder::encode_json_rows(const Chunk& chunk) {
           chunk.file, number);
     }
     const Json object = parse_json(line, chunk.file, number);
-    result_.rows.push_back(on_line(chunk, number, [&] { return encode_json_row(object); }));
+    result_.lost_tokens.push_back(0);
+    result_.rows.push_back(on_line(chunk, number, [&] { return encode_json_row(object, chunk.folder); }));
   });
 }
 
 void RowEncoder::encode_document(const Chunk& chunk) {
+  if (format().task == Task::classification) {
+    throw InputError(R"({}: plain text has no labels; give rows with "text" and "label", as JSONL or CSV)", chunk.file);
+  }
   text_encoder();  // A fault of the tokenizer's files lies on no line of this one.
   const Chunk::Place& place = chunk.place;
   if (place.starts_file && place.ends_file && chunk.text.empty()) return result_.rows.push_back({});
+  const auto encode_part = [&](std::string_view text, int64_t line, bool starts, bool ends) {
+    return on_line(chunk, line, [&] { return with_pictures(encode_text(text, starts, ends), {}, {}); });
+  };
   try {
-    result_.rows.push_back(
-        on_line(chunk, place.first_line, [&] { return encode_text(chunk.text, place.starts_file, place.ends_file); }));
+    result_.rows.push_back(encode_part(chunk.text, place.first_line, place.starts_file, place.ends_file));
   } catch (const InputError&) {
     // Tokens do not know their lines, so look for one that fails by itself.
-    for_each_piece(chunk, [&](std::string_view line, int64_t number) {
-      on_line(chunk, number, [&] { return encode_text(line, false, false); });
-    });
+    for_each_piece(chunk, [&](std::string_view line, int64_t number) { encode_part(line, number, false, false); });
     throw;
   }
 }
 
-Row RowEncoder::encode_json_row(const Json& object) {
+Row RowEncoder::encode_json_row(const Json& object, const fs::path& folder) {
   const RowFields fields(object, columns());
   for (int bit = 0; const auto& [field, column] : columns()) {
     result_.seen_columns |= uint64_t{object.contains(column)} << bit++;
   }
-  const Layout layout = fields.layout();
-  fields.refuse_unheeded_fields(layout);
-  if (layout == Layout::ids) return encode_ids(fields);
-  if (layout == Layout::text) return encode_text(fields.get_text("text"));
-  if (layout == Layout::completion && fields.get("prompt").is_string() && fields.get("completion").is_string()) {
-    return encode_completion(fields.get_text("prompt"), fields.get_text("completion"));
-  }
-  return encode_conversation(fields, layout);
+  if (format().task != Task::next_token) return encode_for_encoder(fields);
+  Row row = encode_for_decoder(fields, folder);
+  if (row.pictures.empty()) return row;
+  if (options_->pack)
+    throw InputError("rows with pictures cannot be packed, since a cut could fall inside one; unset data.pack");
+  refuse_cut_inside_picture(row, *format().pictures, options_->row_tokens());
+  return row;
 }
 
-Row RowEncoder::encode_conversation(const RowFields& fields, Layout layout) {
+Row RowEncoder::encode_for_decoder(const RowFields& fields, const fs::path& folder) {
+  const std::vector<std::string> paths = picture_paths(fields);
+  const Layout layout = layout_of(fields);
+  refuse_unheeded_fields(fields, layout);
+  if (layout == Layout::ids)
+    return with_pictures(read_token_row(fields, format()), paths, folder, Placeholders::expanded);
+  if (layout == Layout::text) return with_pictures(encode_text(fields.get_text("text")), paths, folder);
+  if (layout == Layout::completion && fields.get("prompt").is_string() && fields.get("completion").is_string()) {
+    return with_pictures(encode_completion(fields.get_text("prompt"), fields.get_text("completion")), paths, folder);
+  }
   Json messages;
-  const size_t prompt_turns = fields.read_conversation(layout, messages);
+  const size_t prompt_turns = read_conversation(fields, layout, picture_marks(), messages);
   if (messages.empty()) return {};
-  const RenderedChat chat =
-      chat_template_.get().render_for_training(messages, fields.template_variables(), prompt_turns);
-  return checked(encode_chat(chat, text_encoder(), &result_.dropped_bytes));
+  Row row =
+      encode_rendered(chat_template_.get().render_for_training(messages, template_variables(fields), prompt_turns));
+  return with_pictures(std::move(row), pictures_of(messages, paths), folder);
+}
+
+Row RowEncoder::encode_for_encoder(const RowFields& fields) {
+  if (!picture_paths(fields).empty()) throw Error("pictures are only for models that predict the next token");
+  Row row;
+  if (fields.find("input_ids") != nullptr && !(fields.is_renamed("text") && fields.find("text") != nullptr)) {
+    row = read_token_row(fields, format());
+  } else {
+    TokenLists texts;
+    for (const std::string_view text : texts_of(fields))
+      result_.dropped_bytes += text_encoder().encode(text, texts.emplace_back());
+    const Tokenizer& tokenizer = text_encoder().tokenizer();
+    result_.lost_tokens.back() = shorten_to(room_for_texts(texts.size(), tokenizer, options_->row_tokens()), texts);
+    row = checked(join_texts(texts, tokenizer, format()));
+  }
+  if (format().task == Task::classification) row.label = class_of(fields, format().labels);
+  return row;
+}
+
+Row RowEncoder::encode_rendered(RenderedChat chat) {
+  if (!format().pictures) return checked(encode_chat(chat, text_encoder(), &result_.dropped_bytes));
+  // LLaVA's template writes neither EOS, without which the model would learn never to stop, nor BOS, which its
+  // processor adds.
+  Row row = chat.open_ended
+                ? encode_chat_with_ends(std::move(chat), text_encoder(), end_of_text(), &result_.dropped_bytes)
+                : encode_chat(chat, text_encoder(), &result_.dropped_bytes);
+  const std::vector<int32_t>& prefix = text_encoder().tokenizer().prefix;
+  if (std::ranges::mismatch(prefix, row.ids).in1 != prefix.end()) start_text(row);
+  return checked(std::move(row));
 }
 
 // As one text, so that a token may span the two.
@@ -167,78 +197,76 @@ Row RowEncoder::encode_completion(const std::string& prompt, const std::string& 
   RenderedChat text{.text = prompt + completion};
   if (!completion.empty()) text.targets.emplace_back(prompt.size(), text.text.size());
   Row row = encode_chat(text, text_encoder(), &result_.dropped_bytes);
-  const std::vector<int32_t>& prefix = text_encoder().tokenizer().prefix;
-  row.ids.insert(row.ids.begin(), prefix.begin(), prefix.end());
-  row.labels.insert(row.labels.begin(), prefix.size(), no_target);
+  start_text(row);
   end_text(row.ids);
   row.labels.insert(row.labels.end(), row.ids.begin() + std::ssize(row.labels), row.ids.end());
   return checked(std::move(row));
 }
 
-Row RowEncoder::encode_ids(const RowFields& fields) const {
-  Row row{.ids = read_tokens(fields.get("input_ids"), "input_ids")};
-  const Json* labels = fields.find("labels");
-  if (labels == nullptr) {
-    for (const char* name : target_masks) {
-      if (const Json* mask = fields.find(name)) apply_mask(*mask, name, row);
-    }
-    return row;
-  }
-  row.labels = read_tokens(*labels, "labels");
-  if (row.labels.size() != row.ids.size()) {
-    throw InputError("there are {} labels for {} input_ids; give one for each, unshifted, with {} for no target",
-                     row.labels.size(), row.ids.size(), no_target);
-  }
-  if (row.labels == row.ids) row.labels.clear();
-  return row;
-}
-
-std::vector<int32_t> RowEncoder::read_tokens(const Json& list, std::string_view key) const {
-  if (!list.is_array()) throw InputError("{} must be a list of token ids, not {}", key, brief(list));
-  const bool labels = key == "labels";
-  std::vector<int32_t> tokens;
-  tokens.reserve(list.size());
-  for (const Json& token : list.get_ref<const Json::array_t&>()) {
-    // Tables often write whole numbers as 7.0.
-    const double number = token.is_number() ? token.get<double>() : NAN;
-    if (number != std::floor(number)) {
-      throw InputError("{}[{}] is {}; give a flat list of whole numbers", key, tokens.size(), brief(token));
-    }
-    const bool known = number >= 0 && number < static_cast<double>(options_->vocab_size);
-    if (!known && !(labels && number == no_target)) {
-      throw InputError("{}[{}] is {}, but the model's token ids run from 0 to {}; use the model's own tokenizer{}", key,
-                       tokens.size(), brief(token), options_->vocab_size - 1, labels ? ", and -100 for no target" : "");
-    }
-    tokens.push_back(static_cast<int32_t>(number));
-  }
-  return tokens;
-}
-
 Row RowEncoder::encode_text(std::string_view text, bool starts, bool ends) {
+  // An encoder's document gets its special tokens row by row.
+  const bool whole = format().task == Task::next_token;
   std::vector<int32_t> ids;
-  if (starts) ids = text_encoder().tokenizer().prefix;
+  if (starts && whole) ids = text_encoder().tokenizer().prefix;
   result_.dropped_bytes +=
       text_encoder().encode(text, ids, starts ? TextPlace::starts_text : TextPlace::continues_text);
-  if (ends) end_text(ids);
+  if (ends && whole) end_text(ids);
   return checked({.ids = std::move(ids)});
 }
 
-void RowEncoder::end_text(std::vector<int32_t>& ids) {
-  const Tokenizer& tokenizer = text_encoder().tokenizer();
-  if (!tokenizer.end_of_text) {
-    throw InputError("the model names no token to end a text with; set eos_token in its tokenizer_config.json");
+std::vector<std::string> RowEncoder::picture_paths(const RowFields& fields) const {
+  if (const Json* given = fields.find("images"); !format().pictures && given != nullptr && !is_empty(*given)) {
+    throw InputError("rows with {:?} need a model that takes pictures; remove the field to use the text alone",
+                     fields.contains("images") ? fields.name_of("images") : "image");
   }
-  ids.insert(ids.end(), tokenizer.suffix.begin(), tokenizer.suffix.end());
-  if (ids.empty() || ids.back() != *tokenizer.end_of_text) ids.push_back(*tokenizer.end_of_text);
+  return listed_pictures(fields);
+}
+
+PictureMarks RowEncoder::picture_marks() {
+  if (!format().pictures) return PictureMarks::none;
+  if (!picture_marks_) {
+    std::vector<int32_t> ids;
+    text_encoder().encode(picture_tag, ids);
+    const bool is_token = std::ranges::count(ids, format().pictures->token) > 0;
+    picture_marks_ = is_token ? PictureMarks::tag_is_token : PictureMarks::tag_as_part;
+  }
+  return *picture_marks_;
+}
+
+Row RowEncoder::with_pictures(Row row, std::span<const std::string> paths, const fs::path& folder,
+                              Placeholders placeholders) {
+  if (!format().pictures) return row;
+  const PictureFormat& pictures = *format().pictures;
+  for (const std::string& path : paths) row.pictures.push_back(PictureFile::examine(folder / path, pictures));
+  if (placeholders == Placeholders::single) expand_placeholders(row, pictures, text_encoder().tokenizer());
+  place_pictures(row, pictures);
+  return row;
+}
+
+void RowEncoder::start_text(Row& row) {
+  const std::vector<int32_t>& prefix = text_encoder().tokenizer().prefix;
+  row.ids.insert(row.ids.begin(), prefix.begin(), prefix.end());
+  row.labels.insert(row.labels.begin(), prefix.size(), no_target);
+}
+
+void RowEncoder::end_text(std::vector<int32_t>& ids) {
+  const std::vector<int32_t>& suffix = text_encoder().tokenizer().suffix;
+  ids.insert(ids.end(), suffix.begin(), suffix.end());
+  if (ids.empty() || ids.back() != end_of_text()) ids.push_back(end_of_text());
+}
+
+int32_t RowEncoder::end_of_text() {
+  if (const std::optional<int32_t> id = text_encoder().tokenizer().end_of_text) return *id;
+  throw InputError("the model names no token to end a text with; set eos_token in its tokenizer_config.json");
 }
 
 Row RowEncoder::checked(Row row) const {
   for (const int32_t id : row.ids) {
-    if (id < options_->vocab_size) continue;
+    if (format().has_token(id)) continue;
     throw InputError(
         "the tokenizer gives token {}, but the model's token ids run from 0 to {}; use the model's own "
         "tokenizer.json",
-        id, options_->vocab_size - 1);
+        id, format().vocab - 1);
   }
   return row;
 }

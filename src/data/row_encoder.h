@@ -6,14 +6,16 @@
 
 #include <shale/data/dataset.h>
 #include <shale/data/formats/chunk.h>
-#include <shale/data/layouts.h>
+#include <shale/data/rows/conversation.h>
 #include <shale/data/tokenizer/tokenizer.h>
 
 namespace shale {
 
-// The rows of a chunk, at their full length. A part of a document is one row.
+// The rows of a chunk. A part of a document is one row.
 struct EncodedChunk {
   std::vector<Row> rows;
+  // For each JSON row. Only an encoder's texts have been cut yet, since that comes before the special tokens.
+  std::vector<int64_t> lost_tokens;
   // Bytes of text for which the tokenizer has no token.
   int64_t dropped_bytes = 0;
   // As in StoreTotals.
@@ -30,9 +32,10 @@ class RowEncoder {
   // A fault is an InputError that names the file and the line.
   EncodedChunk encode(const Chunk& chunk);
 
-  // For generation. Each must leave room for an answer within seq_len. The second does not say where a fault lies.
+  // For generation. Each must leave room for an answer within seq_len. The second does not say where a fault lies,
+  // and its pictures are relative to `folder`, or else to the working directory.
   std::vector<Row> encode_prompts(const Chunk& chunk);
-  Row encode_prompt(const Json& object, const Columns& names = {});
+  Row encode_prompt(const Json& object, const Columns& names = {}, const std::filesystem::path& folder = {});
 
   Encoder& text_encoder();
   const Columns& columns() const { return options_->columns; }
@@ -42,21 +45,31 @@ class RowEncoder {
   void encode_document(const Chunk& chunk);
 
   // The layouts of a JSON row. Their faults do not yet say where the row is.
-  Row encode_json_row(const Json& object);
-  Row encode_ids(const RowFields& fields) const;
-  Row encode_conversation(const RowFields& fields, Layout layout);
+  Row encode_json_row(const Json& object, const std::filesystem::path& folder);
+  Row encode_for_decoder(const RowFields& fields, const std::filesystem::path& folder);
+  Row encode_for_encoder(const RowFields& fields);
+  Row encode_rendered(RenderedChat chat);
   Row encode_completion(const std::string& prompt, const std::string& completion);
   Row encode_text(std::string_view text, bool starts = true, bool ends = true);
 
-  std::vector<int32_t> read_tokens(const Json& list, std::string_view key) const;
+  std::vector<std::string> picture_paths(const RowFields& fields) const;
+  PictureMarks picture_marks();
+  enum class Placeholders : uint8_t { single, expanded };
+  Row with_pictures(Row row, std::span<const std::string> paths, const std::filesystem::path& folder,
+                    Placeholders placeholders = Placeholders::single);
+
+  void start_text(Row& row);
   // Appends what closes a text.
   void end_text(std::vector<int32_t>& ids);
+  int32_t end_of_text();
   Row checked(Row row) const;
+  const RowFormat& format() const { return options_->format; }
 
   const DatasetOptions* options_;
   std::shared_future<Tokenizer> tokenizer_;
   std::shared_future<ChatTemplate> chat_template_;
   std::optional<Encoder> encoder_;
+  std::optional<PictureMarks> picture_marks_;
   EncodedChunk result_;
 };
 

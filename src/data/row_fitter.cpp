@@ -1,9 +1,13 @@
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include <xxhash.h>
 
+#include <shale/data/row_bytes.h>
 #include <shale/data/row_fitter.h>
+#include <shale/data/rows/text_pairs.h>
+#include <shale/data/store/cache.h>
 #include <shale/runtime/error.h>
 
 namespace shale {
@@ -15,15 +19,28 @@ void extend(std::vector<int32_t>& tokens, std::span<const int32_t> more) {
 
 }  // namespace
 
-void RowFitter::add_row(Row& row) {
-  if (!pack_ && row.ids.size() > seq_len_) {
-    ++store_.totals().cut_rows;
-    store_.totals().cut_tokens += static_cast<int64_t>(row.ids.size() - seq_len_);
-    store_.totals().longest_cut_row = larger(store_.totals().longest_cut_row, std::ssize(row.ids));
-    row.ids.resize(seq_len_);
-    if (!row.labels.empty()) row.labels.resize(seq_len_);
+void RowFitter::add_row(Row& row, int64_t lost_tokens) {
+  if (pack_) return add_part(row, false);
+  const int64_t length = std::ssize(row.ids) + lost_tokens;
+  if (row.ids.size() > seq_len_) cut(row);
+  if (StoreTotals& totals = store_.totals(); length > std::ssize(row.ids)) {
+    ++totals.cut_rows;
+    totals.cut_tokens += length - std::ssize(row.ids);
+    totals.longest_cut_row = larger(totals.longest_cut_row, length);
   }
-  add_part(row, false);
+  end_row();
+  store_row(std::move(row));
+}
+
+void RowFitter::cut(Row& row) {
+  for (std::vector<int32_t>* list : {&row.ids, &row.labels, &row.types}) {
+    if (list->empty()) continue;
+    // An encoder's row keeps the token that closes it.
+    if (options_.format.task != Task::next_token) (*list)[seq_len_ - 1] = list->back();
+    list->resize(seq_len_);
+  }
+  const auto is_lost = [&](const PictureFile& picture) { return picture.first_token >= std::ssize(row.ids); };
+  store_.totals().cut_pictures += static_cast<int64_t>(std::erase_if(row.pictures, is_lost));
 }
 
 void RowFitter::add_part(const Row& part, bool continues) {
@@ -47,19 +64,37 @@ void RowFitter::add_part(const Row& part, bool continues) {
 }
 
 void RowFitter::end_row() {
-  if (unfinished_.ids.empty()) return;
-  if (unfinished_.labels == unfinished_.ids) unfinished_.labels.clear();
-  store_.add(std::exchange(unfinished_, {}));
+  if (!unfinished_.ids.empty()) store_row(std::exchange(unfinished_, {}));
 }
 
-RowSorter::RowSorter(std::span<const std::filesystem::path> stores, const DatasetOptions& options)
-    : options_(options), training_(stores.front(), options) {
-  if (stores.size() > 1) held_out_.emplace(stores.back(), options);
+void RowFitter::store_row(Row row) {
+  const RowFormat& format = options_.format;
+  if (format.task == Task::next_token && row.labels == row.ids) row.labels.clear();
+  RowSize size{.tokens = static_cast<int32_t>(row.ids.size())};
+  if (format.task == Task::masked_token && row.labels.empty()) {
+    if (!masker_) masker_.emplace(options_);
+    size.targets = masker_->count(row.ids);
+    ++store_.totals().rows_to_mask;
+  } else {
+    size.targets = size.tokens - static_cast<int32_t>(std::ranges::count(row.targets(format.task), no_target));
+  }
+  for (const PictureFile& picture : row.pictures) {
+    size.picture_tokens += static_cast<int32_t>(format.pictures->tokens_of(picture.grid));
+  }
+  store_.add(row, size);
+}
+
+RowSorter::RowSorter(const std::string& key, const DatasetOptions& options)
+    : options_(options), key_(key), training_(store_files(key, options).front(), options) {
+  if (options.held_out_share > 0) held_out_.emplace(store_files(key, options).back(), options);
+  if (options.format.pictures) pictures_.emplace(token_cache_folder(options), key);
 }
 
 RowFitter& RowSorter::side_of(const Row& row) {
   if (!held_out_) return training_;
-  const uint64_t bits = XXH3_64bits(row.ids.data(), std::span(row.ids).size_bytes());
+  uint64_t bits = XXH3_64bits(row.ids.data(), std::span(row.ids).size_bytes());
+  // Rows are told apart by their pictures and values too, but copies with different labels stay together.
+  bits = hash_extras({.pictures = row.pictures, .values = row.values}, bits);
   return std::ldexp(static_cast<double>(bits), -64) < options_.held_out_share ? *held_out_ : training_;
 }
 
@@ -71,50 +106,71 @@ void RowSorter::add(const Chunk::Place& place, EncodedChunk chunk) {
     const bool empty_file = place.starts_file && place.ends_file && ids.empty();
     if (!empty_file) return add_text(ids, place.ends_file);
   }
-  for (Row& row : chunk.rows) {
+  chunk.lost_tokens.resize(chunk.rows.size());
+  for (size_t at = 0; at < chunk.rows.size(); ++at) {
+    Row& row = chunk.rows[at];
+    for (const PictureFile& picture : row.pictures) pictures_->add(picture);
     if (row.ids.empty()) {
       ++training_.store().totals().empty_rows;
     } else {
-      side_of(row).add_row(row);
+      side_of(row).add_row(row, chunk.lost_tokens[at]);
     }
   }
 }
 
+int64_t RowSorter::stretch_tokens() {
+  if (options_.format.task == Task::next_token) return options_.row_tokens();
+  if (!tokenizer_) tokenizer_ = Tokenizer::load(options_.model_folder);
+  return room_for_texts(1, *tokenizer_, options_.row_tokens());
+}
+
 void RowSorter::add_text(std::span<const int32_t> ids, bool ends) {
-  const auto end_stretch = [&] {
-    RowFitter& side = side_of(stretch_);
-    side.add_part(stretch_, std::exchange(last_side_, &side) == &side);
-    stretch_.ids.clear();
-  };
+  const int64_t length = stretch_tokens();
   while (!ids.empty()) {
-    if (std::ssize(stretch_.ids) == options_.seq_len) end_stretch();
-    const size_t count = smaller(std::ssize(ids), options_.seq_len - std::ssize(stretch_.ids));
+    if (std::ssize(stretch_.ids) == length) end_stretch();
+    const size_t count = smaller(std::ssize(ids), length - std::ssize(stretch_.ids));
     extend(stretch_.ids, ids.first(count));
     ids = ids.subspan(count);
   }
   if (!ends) return;
   end_stretch();
   last_side_ = nullptr;
+  stretches_ = 0;
 }
 
-void RowSorter::publish() {
+void RowSorter::end_stretch() {
+  RowFitter& side = side_of(stretch_);
+  if (options_.format.task == Task::next_token) {
+    side.add_part(stretch_, std::exchange(last_side_, &side) == &side);
+  } else if (stretch_.ids.empty()) {
+    ++training_.store().totals().empty_rows;
+  } else {
+    Row row = join_texts({stretch_.ids}, *tokenizer_, options_.format);
+    side.add_row(row, 0);
+    if (++stretches_ == 2) ++training_.store().totals().split_documents;
+  }
+  stretch_.ids.clear();
+}
+
+std::string RowSorter::publish(std::string_view name) {
   training_.end_row();
   if (held_out_) held_out_->end_row();
-  if (training_.store().totals().targets == 0) {
-    throw InputError("{}{} has nothing to learn: {}", options_.files.front(),
-                     options_.files.size() > 1 ? ", with the other data files," : "", why_no_targets());
-  }
-  if (held_out_) held_out_->store().publish();
-  training_.store().publish();
+  if (training_.store().totals().targets == 0) throw InputError("{} has nothing to learn: {}", name, why_no_targets());
+  if (pictures_) key_ = pictures_->publish();
+  const std::vector<std::filesystem::path> files = store_files(key_, options_);
+  if (held_out_) held_out_->store().publish_as(files.back());
+  training_.store().publish_as(files.front());
+  return key_;
 }
 
 std::string RowSorter::why_no_targets() {
   if (held_out_ && held_out_->store().totals().targets > 0) return "every target is held out; lower data.eval_fraction";
   if (training_.store().totals().rows == 0) return "there are no rows with tokens";
   if (training_.store().totals().cut_rows == 0) {
+    if (options_.format.task == Task::masked_token) return "no row has a token to mask, or a label other than -100";
     return "no row has a token after its first with a label other than -100, or an assistant's turn";
   }
-  return fmt::format("no target is left once rows are cut to {} tokens; raise data.seq_len", options_.seq_len);
+  return fmt::format("no target is left once rows are cut to {} tokens; raise data.seq_len", options_.row_tokens());
 }
 
 }  // namespace shale

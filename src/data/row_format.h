@@ -18,6 +18,9 @@ struct RowFormat {
   // The names of a classifier's classes.
   std::vector<std::string> labels;
   std::optional<PictureFormat> pictures;
+
+  // Without a `vocab`, any id will do.
+  bool has_token(int64_t id) const { return vocab == 0 || (id >= 0 && id < vocab); }
 };
 
 }  // namespace shale

@@ -1,15 +1,12 @@
 // Tokenizing goes in rounds, so that memory does not grow with the files. In each, rank 0 reads on and deals every rank
 // a parcel of chunks; the ranks' threads encode them; and rank 0 collects the rows in order and stores them.
 #include <algorithm>
-#include <atomic>
-#include <thread>
 
-#include <omp.h>
-
-#include <shale/data/bytes.h>
 #include <shale/data/formats/formats.h>
 #include <shale/data/progress.h>
+#include <shale/data/row_bytes.h>
 #include <shale/data/row_fitter.h>
+#include <shale/data/threads.h>
 #include <shale/data/tokenize.h>
 
 namespace shale {
@@ -17,9 +14,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Each thread needs a few MiB, and this many already outrun the rank that reads and writes.
-constexpr int max_threads = 16;
 constexpr int64_t parcel_bytes_per_thread = 512 * kib;
+// A short path stands for a file to decode, and for hundreds of tokens.
+constexpr int64_t parcel_bytes_per_thread_with_pictures = 32 * kib;
 // Where rows are very long, a parcel may grow this far to have a chunk for each thread.
 constexpr int64_t parcel_bytes_of_long_rows = 16 * mib;
 
@@ -27,24 +24,25 @@ void put_chunk(std::string& parcel, const Chunk& chunk) {
   put_array(parcel, chunk.file);
   parcel += bytes_of(chunk.place);
   put_array(parcel, chunk.text);
+  put_array(parcel, chunk.folder);
 }
 
 Chunk take_chunk(ByteReader& parcel) {
-  return {parcel.take_array<std::string>(), parcel.take<Chunk::Place>(), parcel.take_array<std::string>()};
+  return {parcel.take_array<std::string>(), parcel.take<Chunk::Place>(), parcel.take_array<std::string>(),
+          parcel.take_array<std::string>()};
 }
 
 void put_encoded(std::string& parcel, const EncodedChunk& chunk) {
   parcel.append(bytes_of(chunk.dropped_bytes)).append(bytes_of(chunk.seen_columns)).append(bytes_of(chunk.rows.size()));
-  for (const Row& row : chunk.rows) {
-    put_array(parcel, row.ids);
-    put_array(parcel, row.labels);
-  }
+  for (const Row& row : chunk.rows) put_row(parcel, row);
+  put_array(parcel, chunk.lost_tokens);
 }
 
 EncodedChunk take_encoded(ByteReader& parcel) {
   EncodedChunk chunk{.dropped_bytes = parcel.take<int64_t>(), .seen_columns = parcel.take<uint64_t>()};
   chunk.rows.resize(parcel.take<size_t>());
-  for (Row& row : chunk.rows) row = {parcel.take_array<decltype(row.ids)>(), parcel.take_array<decltype(row.labels)>()};
+  for (Row& row : chunk.rows) row = take_row(parcel);
+  chunk.lost_tokens = parcel.take_array<std::vector<int64_t>>();
   return chunk;
 }
 
@@ -87,38 +85,24 @@ std::string encode_parcel(std::string_view parcel, std::span<RowEncoder> encoder
   for (ByteReader reader(parcel); !reader.empty();) chunks.push_back(take_chunk(reader));
 
   std::vector<std::string> results(chunks.size());
-  std::vector<DeferredFailure> failures(chunks.size());
-  std::atomic<size_t> next = 0;
-  const auto work = [&](RowEncoder& encoder) {
-    for (size_t at = next++; at < chunks.size(); at = next++) {
-      results[at] = bytes_of(chunks[at].place);
-      failures[at].attempt([&] { put_encoded(results[at], encoder.encode(chunks[at])); });
-    }
-  };
-  {
-    std::vector<std::jthread> threads;
-    for (size_t i = 1; i < std::min(encoders.size(), chunks.size()); ++i)
-      threads.emplace_back(work, std::ref(encoders[i]));
-    work(encoders.front());
-  }
-
+  share_out(chunks.size(), static_cast<int>(encoders.size()), [&](size_t at, int thread) {
+    results[at] = bytes_of(chunks[at].place);
+    put_encoded(results[at], encoders[thread].encode(chunks[at]));
+  });
   std::string encoded;
-  for (size_t at = 0; at < chunks.size(); ++at) {
-    failures[at].rethrow();
-    encoded += std::exchange(results[at], {});
-  }
+  for (std::string& result : results) encoded += std::exchange(result, {});
   return encoded;
 }
 
 // Rank 0's side: the files at one end, and the store at the other.
 class Dealer {
  public:
-  Dealer(const StoreInputs& inputs, std::span<const fs::path> stores, const DatasetOptions& options,
-         RowEncoder& encoder)
+  Dealer(const StoreInputs& inputs, const std::string& key, const DatasetOptions& options, RowEncoder& encoder)
       : inputs_(inputs),
+        options_(options),
         encoder_(encoder),
         unopened_(inputs.data_files()),
-        sorter_(stores, options),
+        sorter_(key, options),
         progress_("tokenizing", unopened_) {}
 
   bool has_more() const { return reader_ || !unopened_.empty(); }
@@ -126,9 +110,8 @@ class Dealer {
   std::string deal(int64_t threads) {
     std::string parcel;
     int64_t chunks = 0;
-    const auto wanted_bytes = [&] {
-      return chunks < threads ? parcel_bytes_of_long_rows : threads * parcel_bytes_per_thread;
-    };
+    const int64_t share = options_.format.pictures ? parcel_bytes_per_thread_with_pictures : parcel_bytes_per_thread;
+    const auto wanted_bytes = [&] { return chunks < threads ? parcel_bytes_of_long_rows : threads * share; };
     while (has_more() && std::ssize(parcel) < wanted_bytes()) {
       if (!reader_) {
         reader_ = open_data_file(unopened_.front(), encoder_);
@@ -152,13 +135,14 @@ class Dealer {
     }
   }
 
-  void finish() {
+  std::string finish() {
     inputs_.check_unchanged();
-    sorter_.publish();
+    return sorter_.publish(options_.files.front() + (options_.files.size() > 1 ? ", with the other data files," : ""));
   }
 
  private:
   const StoreInputs& inputs_;
+  const DatasetOptions& options_;
   RowEncoder& encoder_;
   std::span<const fs::path> unopened_;
   ChunkReader reader_;
@@ -190,13 +174,12 @@ void join_round(std::span<RowEncoder> encoders, const World& world, DeferredFail
 
 }  // namespace
 
-void tokenize_files(const std::optional<StoreInputs>& inputs, std::span<const fs::path> stores,
-                    const DatasetOptions& options, const World& world) {
-  const int threads = options.threads > 0 ? options.threads : omp_get_max_threads();
-  std::vector<RowEncoder> encoders(std::min(threads, max_threads), RowEncoder(options));
+std::string tokenize_files(const std::optional<StoreInputs>& inputs, const std::string& key,
+                           const DatasetOptions& options, const World& world) {
+  std::vector<RowEncoder> encoders(threads_to_use(options.threads), RowEncoder(options));
   std::optional<Dealer> dealer;
   world.together([&] {
-    if (inputs) dealer.emplace(*inputs, stores, options, encoders.front());
+    if (inputs) dealer.emplace(*inputs, key, options, encoders.front());
   });
 
   do {
@@ -209,9 +192,9 @@ void tokenize_files(const std::optional<StoreInputs>& inputs, std::span<const fs
     world.together([&] { failure.rethrow(); });
   } while (!world.broadcast(dealer && dealer->has_more() ? "more" : "").empty());
 
-  world.together([&] {
-    if (dealer) dealer->finish();
-  });
+  std::string stored_key;
+  world.on_first_rank([&] { stored_key = dealer->finish(); });
+  return stored_key;
 }
 
 }  // namespace shale

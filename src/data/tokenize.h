@@ -7,9 +7,9 @@
 
 namespace shale {
 
-// Collective: tokenizes the data files into `stores` on the disk of rank 0, which alone has `inputs`. The result does
-// not depend on the number of ranks or threads.
-void tokenize_files(const std::optional<StoreInputs>& inputs, std::span<const std::filesystem::path> stores,
-                    const DatasetOptions& options, const World& world);
+// Collective: tokenizes the data files into the cache of rank 0, which alone has `inputs` and their `key`, and gets the
+// key of the stores. The result does not depend on the number of ranks or threads.
+std::string tokenize_files(const std::optional<StoreInputs>& inputs, const std::string& key,
+                           const DatasetOptions& options, const World& world);
 
 }  // namespace shale

@@ -9,6 +9,7 @@
 
 #include <shale/io/place.h>
 #include <shale/nn/recompute.h>
+#include <shale/nn/table.h>
 #include <shale/optim/schedule.h>
 
 namespace shale {
@@ -24,6 +25,8 @@ struct Config {
   struct Model {
     std::string path;
     ModelInit init = ModelInit::pretrained;
+    // They make it a classifier.
+    std::vector<std::string> labels;
   } model;
 
   struct Data {
@@ -40,6 +43,9 @@ struct Config {
     std::string chat_template;
     // A JSON object.
     std::string template_variables = "{}";
+    double mask_probability = 0.15;
+    // In place of the processor's.
+    std::optional<int64_t> max_pixels;
   } data;
 
   struct Train {
@@ -56,9 +62,10 @@ struct Config {
     int64_t eval_every = 500;
     // A job saves and stops rather than begin a step that would end after this.
     std::optional<double> time_limit_minutes;
-    // Prints the time that each kernel took, at the end of the run.
+    // At the end of the run, prints where the time went and writes a trace.
     bool profile = false;
     bool check_memory = true;
+    std::vector<std::string> freeze;
   } train;
 
   struct Optimizer {
@@ -69,6 +76,10 @@ struct Config {
     // 0 turns clipping off.
     double clip_norm = 1.0;
     OptimizerState state = OptimizerState::fp32;
+    std::string name = "adamw";
+    // For sparse embedding tables. Their rate is `lr`, unless it is given.
+    SparseRule table_rule = SparseRule::rowwise_adagrad;
+    std::optional<double> table_lr;
   } optimizer;
 
   Schedule schedule;

@@ -2,19 +2,26 @@
 
 namespace shale {
 
-Datasets open_datasets(const Config::Data& data, const std::filesystem::path& model_folder, int64_t vocab_size,
-                       Wanted wanted, const World& world) {
+Datasets open_datasets(const Config::Data& data, const std::filesystem::path& model_folder,
+                       const Architecture& architecture, Wanted wanted, const World& world) {
   const auto open = [&](const std::vector<std::string>& files, const std::vector<double>& weights, double held_out) {
-    return Dataset::open({.files = files,
-                          .weights = weights,
-                          .model_folder = model_folder,
-                          .seq_len = data.seq_len,
-                          .vocab_size = vocab_size,
-                          .pack = data.pack,
-                          .held_out_share = held_out,
-                          .columns = data.columns,
-                          .chat = {data.chat_template, data.template_variables}},
-                         world);
+    const DatasetOptions options{.files = files,
+                                 .weights = weights,
+                                 .model_folder = model_folder,
+                                 .seq_len = data.seq_len,
+                                 .format = architecture.rows,
+                                 .mask_probability = data.mask_probability,
+                                 .pack = data.pack,
+                                 .held_out_share = held_out,
+                                 .columns = data.columns,
+                                 .chat = {data.chat_template, data.template_variables}};
+    if (!architecture.open_rows) return Dataset::open(options, world);
+    std::shared_ptr<const RowSource> rows;
+    world.together([&] {
+      if (!weights.empty()) throw InputError("this model reads its own kind of data, which cannot be given weights");
+      rows = architecture.open_rows(files);
+    });
+    return Dataset::of(rows, options, world);
   };
   Datasets datasets;
   // The smaller one first, so that a fault in it does not wait for the other.

@@ -6,28 +6,40 @@
 
 namespace shale {
 
-double mean_loss(Job& job, const Dataset& dataset) {
+Score score_on(Job& job, const Dataset& dataset) {
   const Batches batches =
       job.batches(dataset, evaluation_passes * job.config.train.micro_batch * job.mesh().data_size(), false);
-  const Objective objective{Tensor(job.device(), DType::f32, {1})};
+  const Task task = job.source().architecture.rows.task;
+  // The loss and the hits, each aligned as a tensor of its own would be.
+  const Tensor sums(job.device(), DType::f32, {2, 4});
+  const auto sum = [&](int64_t which) { return sums.slice_rows(which, 1).slice_columns(0, 1); };
+  const Objective objective{.total = sum(0), .hits = task == Task::next_token ? Tensor() : sum(1)};
   double total = 0;
+  double hits = 0;
   int64_t targets = 0;
   for (int64_t round = 1; round <= batches.steps_per_epoch(); ++round) {
     const StepBatches rows = batches.step(round);
-    kernels::clear(job.device(), objective.total);
+    kernels::clear(job.device(), sums);
     for (const Batch& batch : rows.passes) {
       job.model().add_loss(batch, objective, nullptr);
       job.weights().end_pass();
     }
-    job.ranks().all_reduce(objective.total, job.device().compute_stream());
-    total += objective.total.download().front();
+    job.ranks().all_reduce(sums, job.device().compute_stream());
+    const std::vector<float> found = sums.download();
+    total += found[0];
+    hits += found[sums.columns()];
     targets += rows.targets;
   }
-  return total / static_cast<double>(targets);
+  Score score{total / static_cast<double>(targets)};
+  if (task != Task::classification) score.perplexity = std::exp(score.loss);
+  if (objective.hits) score.accuracy = hits / static_cast<double>(targets);
+  return score;
 }
 
-std::string describe_evaluation(double loss) {
-  return fmt::format("loss {:.6f}, perplexity {:.4f}", loss, std::exp(loss));
+std::string describe(const Score& score) {
+  return fmt::format("loss {:.6f}{}{}", score.loss,
+                     score.perplexity ? fmt::format(", perplexity {:.4f}", *score.perplexity) : "",
+                     score.accuracy ? fmt::format(", accuracy {:.4f}", *score.accuracy) : "");
 }
 
 void evaluate(const Config& config, const World& world) {
@@ -36,12 +48,12 @@ void evaluate(const Config& config, const World& world) {
   }
   Job::run(config, world, [&](Job& job) {
     const Dataset dataset =
-        *open_datasets(config.data, job.source().folder, job.source().config.vocab, Wanted::eval_only, world).eval;
+        *open_datasets(config.data, job.source().folder, job.source().architecture, Wanted::eval_only, world).eval;
     job.console.say("Evaluation data: " + dataset.summary());
 
     const std::string origin = job.load_newest_weights();
     job.watchdog().enter("evaluation");
-    job.console.say(fmt::format("{}: {}", origin, describe_evaluation(mean_loss(job, dataset))));
+    job.console.say(fmt::format("{}: {}", origin, describe(score_on(job, dataset))));
   });
 }
 

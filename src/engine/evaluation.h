@@ -7,10 +7,10 @@ namespace shale {
 // Evaluation goes in rounds of at most this many passes, which keeps its fp32 sums short.
 constexpr int64_t evaluation_passes = 8;
 
-// Collective. The mean loss over all targets of a dataset, each row counted once.
-double mean_loss(Job& job, const Dataset& dataset);
+// Collective.
+Score score_on(Job& job, const Dataset& dataset);
 
-std::string describe_evaluation(double loss);
+std::string describe(const Score& score);
 
 // Collective: the command that evaluates the run's newest checkpoint, or model.path if it has none.
 void evaluate(const Config& config, const World& world);

@@ -4,6 +4,7 @@
 
 #include <shale/engine/checkpoint/reader.h>
 #include <shale/engine/export.h>
+#include <shale/engine/loading.h>
 #include <shale/engine/lora/apply.h>
 #include <shale/engine/lora/merge.h>
 #include <shale/engine/model_writer.h>
@@ -22,12 +23,25 @@ std::set<std::string> trained_names(const Module& model) {
   return names;
 }
 
-void read_from_source(const ModelSource& source, const Source& tensor, int64_t first, std::span<float> values) {
-  const std::optional<ModelSource::Origin> origin = source.origin_of(tensor);
-  if (origin) return origin->read({first, std::ssize(values)}, values);
-  throw InputError("{} is in no checkpoint and in no file: {}", tensor.names.front(),
-                   is_lora_tensor(tensor.names.front()) ? "train the adapter first, or give lora.path"
-                                                        : "model.init is random. Train first");
+// As the run began with it.
+ReadTensor reader_of_source(const Job& job) {
+  const auto fill = filler_from(job.source(), job.config.train.seed);
+  return [&job, fill](const Source& tensor, int64_t first, std::span<float> values) {
+    const Window part{first, std::ssize(values)};
+    if (const std::optional<Origin> origin = job.source().origin_of(tensor)) return origin->read(part, values);
+    const Tensor drawn(job.device(), DType::f32, {part.count}, Use::workspace);
+    fill(tensor, part, drawn);
+    std::ranges::copy(drawn.download(), values.begin());
+  };
+}
+
+void require_origin(const ModelSource& source, const Source& tensor) {
+  const std::string& name = tensor.names.front();
+  if (source.origin_of(tensor)) return;
+  throw InputError("{} is in no checkpoint and in no file: {}", name,
+                   is_lora_tensor(name) ? "train the adapter first, or give lora.path"
+                   : source.weights     ? "it is new. Train first"
+                                        : "model.init is random. Train first");
 }
 
 // In whole rows.
@@ -111,7 +125,7 @@ void export_shards(Job& job, const std::filesystem::path& destination) {
     const std::set<std::string> trained = trained_names(job.whole_model());
     for (const Source* tensor : writer->tensors()) {
       if (trained.contains(tensor->names.front())) continue;
-      copy_tensor(*tensor, std::bind_front(read_from_source, std::cref(job.source())), *writer);
+      copy_tensor(*tensor, reader_of_source(job), *writer);
     }
     writer->commit();
   });
@@ -128,7 +142,7 @@ void export_checkpoint(const Config& config, const std::filesystem::path& destin
   Job::run(on_cpu, world, [&](Job& job) {
     const ModelSource& source = job.source();
     Settings identity;
-    world.together([&] { identity = identity_of(source); });
+    world.together([&] { identity = identity_of(config, source); });
     world.on_first_rank([&] {
       if (merge_lora && !source.lora) throw InputError("--merge-lora needs a config with lora.path or lora.rank");
       if (!std::filesystem::exists(destination) || std::filesystem::is_empty(destination)) return;
@@ -137,11 +151,15 @@ void export_checkpoint(const Config& config, const std::filesystem::path& destin
 
     const auto write = [&](CheckpointReader* checkpoint) {
       const std::set<std::string> trained = trained_names(job.whole_model());
-      ReadTensor read = [&](const Source& tensor, int64_t first, std::span<float> values) {
+      for (const Source* tensor : job.whole_model().trained_tensors()) {
+        checkpoint != nullptr ? checkpoint->require_shape(weight_state_name(tensor->names.front()), tensor->shape)
+                              : require_origin(source, *tensor);
+      }
+      ReadTensor read = [&, from_source = reader_of_source(job)](const Source& tensor, int64_t first,
+                                                                 std::span<float> values) {
         const std::string& name = tensor.names.front();
-        if (checkpoint != nullptr && trained.contains(name))
-          return checkpoint->read(weight_state_name(name), {first, std::ssize(values)}, values);
-        read_from_source(source, tensor, first, values);
+        if (checkpoint == nullptr || !trained.contains(name)) return from_source(tensor, first, values);
+        checkpoint->read(weight_state_name(name), {first, std::ssize(values)}, values);
       };
       if (merge_lora) read = with_adapters_merged(job.whole_model(), job.device(), read);
       ModelWriter writer(job.whole_model(), source, source.lora && !merge_lora ? Form::adapter : Form::model, config,

@@ -1,3 +1,7 @@
+#include <algorithm>
+
+#include <fmt/ranges.h>
+
 #include <shale/engine/job.h>
 #include <shale/engine/loading.h>
 #include <shale/engine/options.h>
@@ -5,12 +9,55 @@
 
 namespace shale {
 
+namespace {
+
 namespace fs = std::filesystem;
 
-void Job::run(const Config& config, const World& world, const std::function<void(Job&)>& command, std::FILE* log) {
+// A line for each tensor.
+std::string outline_of(const Module& model) {
+  std::string lines;
+  const auto add = [&](const Parameter& parameter, const std::string& home) {
+    lines += fmt::format("{} {}{} in {}\n", parameter.name(), parameter.shape(), parameter.trained() ? "" : ", frozen,",
+                         home);
+  };
+  for (const Unit& unit : model.units()) {
+    for (const Parameter& parameter : unit.parameters()) add(parameter, unit.name());
+  }
+  for (const Table& table : model.tables()) {
+    add(table.weight, fmt::format("a table of placement {} and {} ids an example",
+                                  fmt::underlying(table.options.placement), table.options.ids_per_example));
+  }
+  return lines + "nothing more\n";
+}
+
+// Collective. Different models would pair the wrong collectives, and hang or mix their weights.
+void require_one_model(const Module& model, const World& world) {
+  const std::string own = outline_of(model);
+  const std::string first = world.broadcast(own);
+  world.together([&] {
+    if (own == first) return;
+    const size_t start = own.rfind('\n', larger(std::ranges::mismatch(own, first).in1 - own.begin(), 1) - 1) + 1;
+    const auto line = [&](const std::string& text) { return text.substr(start, text.find('\n', start) - start); };
+    throw Error("the ranks built different models: rank {} has {}, where rank 0 has {}. All must declare the same",
+                world.rank(), line(own), line(first));
+  });
+}
+
+std::string first_of(const std::vector<std::string>& names) {
+  constexpr size_t most = 4;
+  return names.size() <= most ? fmt::to_string(fmt::join(names, ", "))
+                              : fmt::format("{} and {} more tensors", names.front(), names.size() - 1);
+}
+
+}  // namespace
+
+void Job::run(const Config& config, const World& world, const std::function<void(Job&)>& command, std::FILE* log,
+              const Architecture* architecture) {
   Job job(config, world, log);
   world.or_abort([&] {
+    job.open_source(architecture);
     job.declare_model();
+    job.check_and_report();
     command(job);
   });
 }
@@ -24,7 +71,15 @@ Job::Job(const Config& job_config, const World& job_world, std::FILE* log)
   ranks().report_to(&watchdog_);
 }
 
-void Job::declare_model() {
+Job::Job(const Config& job_config, const World& job_world, Module& own) : Job(job_config, job_world, stdout) {
+  const Architecture architecture;
+  open_source(&architecture);
+  world.together([&] { source_->adapt(config, own); });
+  whole_ = part_ = &own;
+  check_and_report();
+}
+
+void Job::open_source(const Architecture* architecture) {
   const bool fp8 = config.train.precision == Precision::fp8;
   world.together([&] {
     if (!fp8 || device().multiplies_fp8()) return;
@@ -36,30 +91,40 @@ void Job::declare_model() {
   const bool has_fast_bf16 = world.broadcast(device().has_fast_bf16() ? "yes" : "no") == "yes";
   compute_dtype_ = shale::compute_dtype(config.train.precision, has_fast_bf16);
 
-  source_ = ModelSource::open(config, world);
-  std::vector<std::string> unused;
+  source_ = ModelSource::open(config, world, Weights::needed, architecture);
   MeshShape shape;
-  world.together([&] {
-    shape = mesh_shape(config.parallel, source_->config, world.size());
-    whole_model_ = source_->declare(config);
-    unused = source_->match(*whole_model_);
-  });
+  world.together([&] { shape = mesh_shape(config.parallel, source_->architecture, world.size()); });
   mesh_.emplace(ranks(), shape);
-  world.together([&] { model_ = source_->declare(config, partition_on(*mesh_, config)); });
-  mesh_->connect(*model_);
-  console.say(fmt::format("Model: {}, {} layers, {:.1f} million parameters{}", source_->config.family,
-                          source_->config.layers, static_cast<double>(whole_model_->parameter_count()) / 1e6,
+}
+
+void Job::declare_model() {
+  world.together([&] {
+    whole_model_ = source_->declare(config);
+    model_ = source_->declare(config, partition_on(*mesh_, config));
+  });
+  whole_ = whole_model_.get();
+  part_ = model_.get();
+}
+
+void Job::check_and_report() {
+  require_one_model(*whole_, world);
+  ModelSource::Mismatch mismatch;
+  world.together([&] { mismatch = source_->match(*whole_); });
+  mesh_->connect(*part_);
+  console.say(fmt::format("Model: {}, {:.1f} million parameters{}", source_->architecture.description,
+                          static_cast<double>(whole_->parameter_count()) / 1e6,
                           source_->weights ? "" : ", drawn at random"));
   if (source_->lora) {
-    console.say(fmt::format("LoRA: {} of them are trained, from {}{}", whole_model_->trained_count(),
+    console.say(fmt::format("LoRA: {} of them are trained, from {}{}", whole_->trained_count(),
                             source_->adapter_weights ? config.lora.path : "a new adapter",
                             config.lora.quantize == Quantization::nf4 ? ", over NF4 weights" : ""));
+  } else if (!config.train.freeze.empty()) {
+    console.say(fmt::format("{} of them are trained, and the others frozen", whole_->trained_count()));
   }
-  if (unused.empty()) return;
-  console.say(
-      fmt::format("Not in the model that config.json describes, so neither used nor exported: {} and {} more "
-                  "tensors",
-                  unused.front(), unused.size() - 1));
+  if (!mismatch.drawn.empty()) console.say("New, and drawn at random: " + first_of(mismatch.drawn));
+  if (!mismatch.unused.empty())
+    console.say("Not in the model that config.json describes, so neither used nor exported: " +
+                first_of(mismatch.unused));
 }
 
 std::string Job::source_name() const {
@@ -71,22 +136,36 @@ ShardedModel& Job::shard(bool training) {
   const fs::path usual = config.output.dir.empty() ? fs::temp_directory_path() : config.output.dir / "offload";
   store_.emplace(device(), *hardware_.host, config.offload.dir.empty() ? usual : fs::path(config.offload.dir));
   world.together([&] {
-    weights_.emplace(*model_, *store_, *mesh_, options);
+    weights_.emplace(*part_, *store_, *mesh_, options);
     device().synchronize();
   });
   console.say(fmt::format("Computing in {}{}",
                           config.train.precision == Precision::fp8 ? "fp8" : name_of(compute_dtype_),
                           training ? fmt::format(", with {} state", name_of(options.stored)) : ""));
+  if (!part_->tables().empty()) console.say(weights_->tables().placement_report());
   return *weights_;
 }
 
 void Job::load_source_weights(bool after_checkpoint) {
   world.together([&] {
-    for (WeightShard& shard : weights_->weights()) {
-      if (!after_checkpoint || !shard.trained()) load_weights(shard, *source_, config.train.seed);
-    }
+    weights_->fill(filler_from(*source_, config.train.seed), after_checkpoint);
     device().synchronize();
   });
+}
+
+int64_t Job::resume(Learner& learner, const Settings& identity, int64_t last_step) {
+  const CheckpointFolders checkpoints(config.output.dir);
+  const int64_t step = use_newest_checkpoint(checkpoints, identity, world, console, [&](CheckpointReader& reader) {
+    if (reader.manifest().step > last_step) {
+      throw InputError(
+          "{} has a checkpoint of step {}, past this run's {} steps. Raise train.steps, or choose another output.dir",
+          config.output.dir.string(), reader.manifest().step, last_step);
+    }
+    load_state(learner.state(), reader);
+    learner.restore(reader.manifest().progress);
+  });
+  if (step > 0) world.on_first_rank([&] { checkpoints.set_aside_after(step); });
+  return step;
 }
 
 std::string Job::load_newest_weights() {
@@ -98,7 +177,7 @@ std::string Job::load_newest_weights() {
   });
   if (world.broadcast(saved ? "saved" : "").empty()) {
     // Frozen weights can stay in their files. An adapter keeps its own buckets, since its file has another dtype.
-    for (Parameter* parameter : model_->parameters()) {
+    for (Parameter* parameter : part_->parameters()) {
       if (!source_->lora) parameter->keep(Keeping::frozen);
     }
     shard(false);
@@ -107,7 +186,7 @@ std::string Job::load_newest_weights() {
   }
   shard(false);
   Settings identity;
-  world.together([&] { identity = identity_of(*source_); });
+  world.together([&] { identity = identity_of(config, *source_); });
   const int64_t step = use_newest_checkpoint(checkpoints, identity, world, console, [&](CheckpointReader& reader) {
     load_state(weight_state(*weights_), reader);
   });

@@ -3,8 +3,8 @@
 #include <shale/data/batches.h>
 #include <shale/engine/console.h>
 #include <shale/engine/hardware.h>
-#include <shale/engine/model_source.h>
-#include <shale/parallel/sharded_model.h>
+#include <shale/engine/learner.h>
+#include <shale/engine/run_identity.h>
 #include <shale/runtime/watchdog.h>
 
 namespace shale {
@@ -14,7 +14,9 @@ class Job {
  public:
   // Calls `command` with a new job. A failure of one rank alone ends them all, before any destructor waits for them.
   static void run(const Config& config, const World& world, const std::function<void(Job&)>& command,
-                  std::FILE* log = stdout);
+                  std::FILE* log = stdout, const Architecture* architecture = nullptr);
+  // For a module that its owner has declared, and runs.
+  Job(const Config& job_config, const World& job_world, Module& own);
 
   Device& device() const { return *hardware_.device; }
   Communicator& ranks() const { return *hardware_.ranks; }
@@ -23,8 +25,8 @@ class Job {
   // For messages.
   std::string source_name() const;
   // This rank's part, which runs; and the whole, which is only ever declared.
-  const Decoder& model() const { return *model_; }
-  const Decoder& whole_model() const { return *whole_model_; }
+  const Model& model() const { return *model_; }
+  const Module& whole_model() const { return *whole_; }
   const Mesh& mesh() const { return *mesh_; }
   ShardedModel& weights() { return *weights_; }
 
@@ -34,7 +36,9 @@ class Job {
   ShardedModel& shard(bool training);
   // Fills them as model.init and lora.path say; after a checkpoint has been loaded, only those that are not in it.
   void load_source_weights(bool after_checkpoint);
-  // Both of those, for a job that does not train: from the run's newest checkpoint, if there is one. Says from where.
+  // Loads the learner's state from the run's newest checkpoint that is sound. Returns its step, or 0 if there is none.
+  int64_t resume(Learner& learner, const Settings& identity, int64_t last_step = INT64_MAX);
+  // The first two, for a job that does not train: from the run's newest checkpoint, if there is one. Says from where.
   std::string load_newest_weights();
   Batches batches(const Dataset& dataset, int64_t global_batch, bool shuffle) const;
 
@@ -44,15 +48,20 @@ class Job {
 
  private:
   Job(const Config& job_config, const World& job_world, std::FILE* log);
+  void open_source(const Architecture* architecture);
   void declare_model();
+  void check_and_report();
 
   Hardware hardware_;
   Watchdog watchdog_;
   std::optional<ModelSource> source_;
   DType compute_dtype_ = DType::f32;
   std::optional<Mesh> mesh_;
-  std::unique_ptr<Decoder> whole_model_;
-  std::unique_ptr<Decoder> model_;
+  std::unique_ptr<Model> whole_model_;
+  std::unique_ptr<Model> model_;
+  // Those two, or the owner's module.
+  const Module* whole_ = nullptr;
+  Module* part_ = nullptr;
   std::optional<StoreRoom> store_;
   std::optional<ShardedModel> weights_;
 };

@@ -6,15 +6,6 @@
 #include <shale/kernels/arithmetic.h>
 
 namespace shale {
-namespace {
-
-AdamWOptions placed_like(const ShardOptions& shards, AdamWOptions options) {
-  options.seed = shards.seed;
-  options.place = shards.gradients;
-  return options;
-}
-
-}  // namespace
 
 std::vector<StateShard> weight_state(const ShardedModel& weights) {
   std::vector<StateShard> state;
@@ -24,37 +15,93 @@ std::vector<StateShard> weight_state(const ShardedModel& weights) {
   return state;
 }
 
-Learner::Learner(const Decoder& model, ShardedModel& weights, AdamWOptions optimizer, Recompute recompute)
-    : model_(model),
-      weights_(weights),
-      optimizer_(weights.store(), weights.mesh().all(), weights.shards(), placed_like(weights.options(), optimizer)),
-      recompute_(recompute) {}
+Learner::Learner(ShardedModel& weights, LearnerOptions options)
+    : weights_(weights),
+      optimizer_(weights.store(), weights.dense_shards(), std::move(options.rule), weights.options().gradients,
+                 weights.options().seed),
+      clip_norm_(options.clip_norm),
+      recompute_(options.recompute) {}
 
-StepResult Learner::step(const StepBatches& batches, double rate, const std::function<void()>& before_update) {
-  const bool scaled = weights_.options().compute == DType::f16;
+StepResult Learner::step(const Model& model, const StepBatches& batches, Rates rates,
+                         const std::function<void()>& before_update) {
+  Device& device = weights_.device();
   for (;;) {
-    const float scale = scaled ? progress_.loss_scale.value : 1;
     std::vector<float> expert_load;
-    const Tensor loss = find_gradients(batches, scale, expert_load);
-    before_update();
-    const double norm = optimizer_.update(progress_.updates + 1, rate, scale);
-    weights_.mark_changed();
-    const StepResult result{loss.download().front(), norm, extremes_of(expert_load)};
+    // Every pass on every rank divides by the targets of the whole step, so that plain sums give the mean.
+    const Objective objective{Tensor(device, DType::f32, {1}), 1.0F / static_cast<float>(larger(batches.targets, 1)),
+                              loss_scale(), &expert_load};
+    kernels::clear(device, objective.total);
+    begin_step();
+    for (const Batch& batch : batches.passes) {
+      Tape tape = begin_pass(model.drops_out() ? std::optional(std::span(batch.places)) : std::nullopt,
+                             &batch == &batches.passes.back());
+      {
+        const auto phase = device.annotate("forward");
+        model.add_loss(batch, objective, &tape);
+      }
+      backward(tape);
+    }
+    const double norm = end_passes();
+    weights_.mesh().all().all_reduce(objective.total, device.compute_stream());
+    const StepResult result{objective.total.download().front(), norm, extremes_of(expert_load)};
     if (std::isfinite(norm)) {
-      ++progress_.updates;
-      if (scaled) progress_.loss_scale.count_good_step();
+      before_update();
+      update(rates, clip_factor(norm, clip_norm_));
       return result;
     }
     // The scale has no part in forward, so it cannot mend a loss that is not finite.
-    if (!scaled || !std::isfinite(result.loss) || !progress_.loss_scale.lower()) return result;
+    if (!std::isfinite(result.loss) || !lower_loss_scale()) return result;
   }
+}
+
+void Learner::begin_step() {
+  passes_ = 0;
+  weights_.begin_accumulation(progress_.updates);
+}
+
+Tape Learner::begin_pass(std::optional<std::span<const int32_t>> places, bool last) {
+  if (last) weights_.begin_last_pass();
+  const uint64_t key = random_bits(key_for(weights_.options().seed, "noise"), progress_.updates);
+  return Tape(recompute_, {key, places ? Tensor::upload(weights_.device(), *places) : Tensor(),
+                           random_bits(random_bits(key, weights_.mesh().data_rank()), passes_++)});
+}
+
+void Learner::backward(Tape& tape) {
+  const auto phase = weights_.device().annotate("backward");
+  tape.backward();
+  weights_.end_pass();
+}
+
+double Learner::end_passes() {
+  weights_.end_accumulation();
+  const Tensor squares = optimizer_.squared_norm();
+  weights_.tables().add_squared_norm(squares);
+  weights_.mesh().all().all_reduce(squares, weights_.device().compute_stream());
+  return std::sqrt(squares.download().front()) / loss_scale();
+}
+
+void Learner::update(Rates rates, double clip_factor) {
+  const auto phase = weights_.device().annotate("optimizer");
+  optimizer_.update(++progress_.updates, rates.dense, clip_factor / loss_scale());
+  weights_.tables().update(rates.tables, clip_factor / loss_scale());
+  weights_.mark_changed();
+  if (scales_loss()) progress_.loss_scale.count_good_step();
 }
 
 std::vector<StateShard> Learner::state() const {
   std::vector<StateShard> state = weight_state(weights_);
-  for (const auto& [shard, mean, mean_square] : optimizer_.slots()) {
-    state.push_back({"mean/" + shard.name, shard.shape, shard.part, mean, shard.owned});
-    state.push_back({"mean_square/" + shard.name, shard.shape, shard.part, mean_square, shard.owned});
+  for (const auto& [shard, kept] : optimizer_.slots()) {
+    for (size_t i = 0; i < kept.size(); ++i)
+      state.push_back({optimizer_.rule().state[i] + '/' + shard.name, shard.shape, shard.part, kept[i], shard.owned});
+  }
+  for (const TablePart& table : weights_.tables().parts()) {
+    const Source& source = *table.source;
+    if (table.state)
+      state.push_back({"row_squares/" + source.names.front(),
+                       {source.shape.front()},
+                       table.state_part,
+                       table.state,
+                       table.state_owned});
   }
   return state;
 }
@@ -66,31 +113,6 @@ std::optional<std::pair<double, double>> Learner::extremes_of(const std::vector<
   const std::vector<float> load = sums.download();
   const double even = std::reduce(load.begin(), load.end(), 0.0) / static_cast<double>(load.size());
   return std::pair(std::ranges::min(load) / even, std::ranges::max(load) / even);
-}
-
-// Returns the loss.
-Tensor Learner::find_gradients(const StepBatches& batches, float gradient_scale, std::vector<float>& expert_load) {
-  Device& device = weights_.device();
-  // Every pass on every rank divides by the targets of the whole step, so that plain sums give the mean.
-  const Objective objective{Tensor(device, DType::f32, {1}), 1.0F / static_cast<float>(larger(batches.targets, 1)),
-                            gradient_scale, &expert_load};
-  kernels::clear(device, objective.total);
-  weights_.begin_accumulation(progress_.updates);
-  const uint64_t noise_key = random_bits(key_for(weights_.options().seed, "noise"), progress_.updates);
-  for (const Batch& batch : batches.passes) {
-    if (&batch == &batches.passes.back()) weights_.begin_last_pass();
-    Tape tape(recompute_, {noise_key, model_.drops_out() ? Tensor::upload(device, batch.places) : Tensor()});
-    {
-      const auto phase = device.annotate("forward");
-      model_.add_loss(batch, objective, &tape);
-    }
-    const auto phase = device.annotate("backward");
-    tape.backward();
-    weights_.end_pass();
-  }
-  weights_.end_accumulation();
-  weights_.mesh().all().all_reduce(objective.total, device.compute_stream());
-  return objective.total;
 }
 
 }  // namespace shale

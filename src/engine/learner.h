@@ -1,7 +1,7 @@
 #pragma once
 
 #include <shale/data/batches.h>
-#include <shale/models/decoder.h>
+#include <shale/models/model.h>
 #include <shale/optim/loss_scale.h>
 #include <shale/parallel/sharded_model.h>
 
@@ -36,29 +36,58 @@ struct LearnerProgress {
   LossScale loss_scale;
 };
 
+struct LearnerOptions {
+  UpdateRule rule;
+  // Of the norm over all ranks; 0 for no clipping.
+  double clip_norm = 1;
+  Recompute recompute = Recompute::none;
+};
+
+// The rates of one update.
+struct Rates {
+  double dense;
+  double tables = dense;
+};
+
 // A sharded model with its optimizer: all that a training step needs, on any device.
 class Learner {
  public:
-  Learner(const Decoder& model, ShardedModel& weights, AdamWOptions optimizer, Recompute recompute = Recompute::none);
+  Learner(ShardedModel& weights, LearnerOptions options);
 
-  // Collective. The host waits for the device once, at the end. In fp16, a step that overflows is done again with a
-  // lower loss scale, so that no rows are lost. The state does not change until `before_update` has returned.
-  StepResult step(const StepBatches& batches, double rate, const std::function<void()>& before_update = [] {});
+  // Collective. In fp16, a step that overflows is done again with a lower loss scale, so that no rows are lost. The
+  // state does not change until `before_update` has returned.
+  StepResult step(
+      const Model& model, const StepBatches& batches, Rates rates, const std::function<void()>& before_update = [] {});
 
-  // This rank's trained weights and their moments.
+  // The parts of a step, for a loop of one's own. All are collective.
+  void begin_step();
+  // `places` is as in Batch. The tape's gradients must be multiplied by the loss scale.
+  Tape begin_pass(std::optional<std::span<const int32_t>> places, bool last);
+  void backward(Tape& tape);
+  // Completes the gradients, and waits for the device. Returns their true norm.
+  double end_passes();
+  // The gradients must be finite.
+  void update(Rates rates, double clip_factor);
+  // After gradients that were not. Whether a lower loss scale might mend them.
+  bool lower_loss_scale() { return scales_loss() && progress_.loss_scale.lower(); }
+  float loss_scale() const { return scales_loss() ? progress_.loss_scale.value : 1; }
+
+  // This rank's trained weights, and the optimizer's state.
   std::vector<StateShard> state() const;
   const LearnerProgress& progress() const { return progress_; }
   void restore(const LearnerProgress& progress) { progress_ = progress; }
 
  private:
-  Tensor find_gradients(const StepBatches& batches, float gradient_scale, std::vector<float>& expert_load);
+  bool scales_loss() const { return weights_.options().compute == DType::f16; }
   std::optional<std::pair<double, double>> extremes_of(const std::vector<float>& expert_load) const;
 
-  const Decoder& model_;
   ShardedModel& weights_;
-  AdamW optimizer_;
+  Optimizer optimizer_;
+  double clip_norm_;
   Recompute recompute_;
   LearnerProgress progress_;
+  // Of this step so far.
+  int64_t passes_ = 0;
 };
 
 }  // namespace shale

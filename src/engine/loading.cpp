@@ -5,11 +5,11 @@
 
 namespace shale {
 
-void load_weights(WeightShard& shard, const ModelSource& source, uint64_t seed) {
-  std::vector<float> buffer;
-  shard.fill([&](const Source& tensor, const Window& part, const Tensor& values) {
+WeightShard::Filler filler_from(const ModelSource& source, uint64_t seed) {
+  return [&source, seed, buffer = std::vector<float>()](const Source& tensor, const Window& part,
+                                                        const Tensor& values) mutable {
     Device& device = values.device();
-    const std::optional<ModelSource::Origin> origin = source.origin_of(tensor);
+    const std::optional<Origin> origin = source.origin_of(tensor);
     if (!origin) {
       const kernels::Chunks chunks{values.size()};
       return kernels::launch<kernels::FillNormal>(device, values.dtype(), chunks.grid(), values, chunks,
@@ -20,12 +20,13 @@ void load_weights(WeightShard& shard, const ModelSource& source, uint64_t seed) 
     origin->read(part, buffer);
     if (values.dtype() == DType::f32) return device.upload(std::as_bytes(std::span(buffer)), values.data());
     kernels::copy(device, Tensor::upload(device, buffer), values);
-  });
+  };
 }
 
 void load_state(const std::vector<StateShard>& state, CheckpointReader& checkpoint) {
   std::vector<float> buffer;
   for (const StateShard& shard : state) {
+    checkpoint.require_shape(shard.name, shard.shape);
     for (int64_t done = 0; done < shard.values.size(); done += std::ssize(buffer)) {
       buffer.resize(smaller(mib, shard.values.size() - done));
       checkpoint.read(shard.name, shard.part.slice(done, std::ssize(buffer)), buffer);

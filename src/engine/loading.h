@@ -4,11 +4,13 @@
 #include <shale/engine/model_source.h>
 #include <shale/parallel/sharded_model.h>
 
-// These fill this rank's shards only, and need no other rank.
+// These need no other rank.
 namespace shale {
 
-// What the files lack is drawn, with values that depend on the seed and not on how the model is sharded.
-void load_weights(WeightShard& shard, const ModelSource& source, uint64_t seed);
+// From the source's files. What they lack is drawn, with values that depend on the seed and not on the layout.
+WeightShard::Filler filler_from(const ModelSource& source, uint64_t seed);
+
+// Fills this rank's shards.
 void load_state(const std::vector<StateShard>& state, CheckpointReader& checkpoint);
 
 }  // namespace shale

@@ -53,8 +53,11 @@ void Metrics::append(const StepRecord& record) {
   append(record.step, scalars);
 }
 
-void Metrics::append_evaluation(int64_t step, double loss) {
-  append(step, {{"eval_loss", loss}, {"eval_perplexity", std::exp(loss)}});
+void Metrics::append_evaluation(int64_t step, const Score& score) {
+  EventFile::Scalars scalars{{"eval_loss", score.loss}};
+  if (score.perplexity) scalars.emplace_back("eval_perplexity", *score.perplexity);
+  if (score.accuracy) scalars.emplace_back("eval_accuracy", *score.accuracy);
+  append(step, scalars);
 }
 
 void Metrics::append(int64_t step, const EventFile::Scalars& scalars) {

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include <shale/engine/score.h>
 #include <shale/io/event_file.h>
 
 namespace shale {
@@ -28,7 +29,7 @@ class Metrics {
   Metrics(const std::filesystem::path& folder, int64_t last_kept_step);
 
   void append(const StepRecord& record);
-  void append_evaluation(int64_t step, double loss);
+  void append_evaluation(int64_t step, const Score& score);
   void sync() { lines_.sync(); }
 
  private:

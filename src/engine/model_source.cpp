@@ -3,6 +3,7 @@
 
 #include <fmt/ranges.h>
 
+#include <shale/engine/freezing.h>
 #include <shale/engine/lora/apply.h>
 #include <shale/engine/model_source.h>
 #include <shale/io/hub/settings.h>
@@ -12,9 +13,6 @@ namespace shale {
 namespace {
 
 namespace fs = std::filesystem;
-
-const std::string embedding = "model.embed_tokens.weight";
-const std::string head = "lm_head.weight";
 
 // The name of a model on the hub, without its owner, since mirrors have others. Empty for a folder.
 std::string hub_name(const std::string& path_or_hub_id) {
@@ -30,146 +28,192 @@ std::string hub_name(const std::string& path_or_hub_id) {
   return name.starts_with("meta-") ? name.substr(5) : name;
 }
 
-std::optional<ModelSource::Origin> find(const std::optional<WeightReader>& files,
-                                        const std::vector<std::string>& names) {
-  for (const std::string& name : names) {
-    if (files && files->find(name) != nullptr) return ModelSource::Origin{&*files, files->find(name)};
-  }
-  return std::nullopt;
-}
-
-}  // namespace
-
-void ModelSource::Origin::read(const Window& part, std::span<float> values) const {
-  // Narrow runs are not worth a call each: some rows are read whole, and the columns are picked from them.
-  const int64_t at_once = part.has_narrow_runs() ? larger(mib / part.stride, 1) * part.width : part.count;
-  std::vector<float> rows;
-  for (int64_t done = 0; done < part.count; done += at_once) {
-    const Window some = part.slice(done, smaller(at_once, part.count - done));
-    rows.resize(part.has_narrow_runs() ? some.end() - some.first : 0);
-    files->read(tensor->name, offset + some.first, rows);
-    some.each_run([&](int64_t at, int64_t first, int64_t count) {
-      if (rows.empty()) return files->read(tensor->name, offset + first, values.subspan(done + at, count));
-      std::copy_n(&rows[first - some.first], count, &values[done + at]);
-    });
-  }
-}
-
-ModelSource ModelSource::open(const Config& config, const World& world, Weights weights) {
-  if (config.model.init == ModelInit::random) weights = Weights::not_needed;
-  ModelSource source;
-  // The small download first, so that a fault in it does not wait for the other.
-  const fs::path adapter = config.lora.path.empty() ? "" : locate_model(config.lora.path, Weights::of_adapter, world);
-  world.together([&] { source.open_adapter(config, adapter); });
-  source.folder = locate_model(config.model.path, weights, world);
-  world.together([&] {
-    source.config = read_decoder_config(source.folder);
-    bool& tied = source.config.tied;
-    if (weights == Weights::needed) {
-      const WeightReader& files = source.weights.emplace(source.folder);
-      // As in transformers, a tied head that is stored with values of its own is not tied after all.
-      if (tied && files.find(embedding) != nullptr && files.find(head) != nullptr) tied = files.equal(embedding, head);
-    }
-    const auto changed = [&](const std::string& name) { return lora_changes(*source.lora, module_of(name)); };
-    source.untied_by_adapter = tied && source.lora && (changed(head) || changed(embedding));
-    tied = tied && !source.untied_by_adapter;
-  });
-  return source;
-}
-
-void ModelSource::open_adapter(const Config& run, const fs::path& adapter_folder) {
-  if (run.lora.fresh.rank) lora = LoraSettings::of(run.lora.fresh, run.model.path);
-  if (adapter_folder.empty()) return;
-  lora = LoraSettings::read(adapter_folder / adapter_config_file);
-  adapter_weights.emplace(adapter_folder, adapter_weights_file);
-  const auto of_expert = [](const StoredTensor& tensor) { return tensor.name.find(".experts.") != std::string::npos; };
-  lora->reaches_experts = std::ranges::any_of(adapter_weights->tensors(), of_expert);
-  // Shapes cannot tell a model from its instruction-tuned twin.
-  const std::string wanted = hub_name(lora->base_model);
-  const std::string given = hub_name(run.model.path);
+// Shapes cannot tell a model from its instruction-tuned twin.
+void check_base_model(const LoraSettings& lora, const std::string& path) {
+  const std::string wanted = hub_name(lora.base_model);
+  const std::string given = hub_name(path);
   if (wanted.empty() || given.empty() || wanted == given) return;
   throw InputError(
       "{}: the adapter was made for {}, but model.path is {}. Use that model; or, if you mean it, change "
       "base_model_name_or_path in a copy of the adapter",
-      lora->where, lora->base_model, run.model.path);
+      lora.where, lora.base_model, path);
 }
 
-std::unique_ptr<Decoder> ModelSource::declare(const Config& run, const Partition& partition) const {
-  auto model = std::make_unique<Decoder>(config, run.train.precision == Precision::fp8, partition);
-  if (lora) apply_lora(*lora, run.lora.quantize, *model);
-  if (lora && run.parallel.expert > 1) check_experts_are_alike(*model);
+std::vector<std::string> left_over(const std::optional<StoredWeights>& weights,
+                                   const std::set<const StoredTensor*>& used) {
+  std::vector<std::string> names;
+  if (!weights) return names;
+  for (const StoredTensor& stored : weights->files().tensors()) {
+    // Older files hold buffers that follow from the config.
+    const auto is_buffer = [&](const char* ending) { return stored.name.ends_with(ending); };
+    if (!used.contains(&stored) && std::ranges::none_of(std::array{"rotary_emb.inv_freq", "position_ids"}, is_buffer))
+      names.push_back(stored.name);
+  }
+  return names;
+}
+
+}  // namespace
+
+Architecture architecture_in(const fs::path& folder, const Config& run) {
+  Architecture architecture = read_architecture(folder, run.model.labels);
+  if (!run.data.max_pixels) return architecture;
+  std::optional<PictureFormat>& pictures = architecture.rows.pictures;
+  if (!pictures || pictures->side > 0)
+    throw InputError("data.max_pixels is for models that take pictures of any size; remove it");
+  const int64_t token_side = int64_t{pictures->patch} * pictures->merge;
+  if (*run.data.max_pixels < token_side * token_side) {
+    throw InputError("data.max_pixels is an area, and must be at least the {} pixels of one token",
+                     token_side * token_side);
+  }
+  pictures->most_area = *run.data.max_pixels;
+  pictures->least_area = smaller(pictures->least_area, pictures->most_area);
+  return architecture;
+}
+
+ModelSource ModelSource::open(const Config& config, const World& world, Weights weights, const Architecture* given) {
+  const bool has_folder = given == nullptr || !config.model.path.empty();
+  if (config.model.init == ModelInit::random || !has_folder) weights = Weights::not_needed;
+  ModelSource source;
+  // The small download first, so that a fault in it does not wait for the other.
+  const fs::path adapter = config.lora.path.empty() ? "" : locate_model(config.lora.path, Weights::of_adapter, world);
+  world.together([&] {
+    if (!adapter.empty())
+      check_base_model(source.lora.emplace(LoraSettings::read(adapter / adapter_config_file)), config.model.path);
+  });
+  if (has_folder) source.folder = locate_model(config.model.path, weights, world);
+  world.together([&] {
+    source.architecture = given != nullptr ? *given : architecture_in(source.folder, config);
+    if (weights == Weights::needed) source.open_weights();
+    if (!adapter.empty()) {
+      const WeightReader& files =
+          source.adapter_weights
+              .emplace(WeightReader(adapter, adapter_weights_file), source.architecture.spellings, adapter_prefix)
+              .files();
+      source.lora->reaches_experts = std::ranges::any_of(files.tensors(), [](const StoredTensor& tensor) {
+        return tensor.name.find(".experts.") != std::string::npos;
+      });
+    } else if (config.lora.fresh.rank) {
+      source.begin_adapter(config);
+    }
+    const auto changed = [&](const std::string& name) { return lora_changes(*source.lora, module_of(name)); };
+    const std::optional<Architecture::Tie>& tie = source.architecture.tie;
+    source.untied_by_adapter = tie && source.lora && (changed(tie->head) || changed(tie->embedding));
+  });
+  return source;
+}
+
+void ModelSource::open_weights() {
+  weights.emplace(WeightReader(folder), architecture.spellings);
+  if (!architecture.tie) return;
+  // As in transformers, a tied head that is stored with values of its own is not tied after all.
+  const std::optional<Origin> embedding = weights->find(std::vector{architecture.tie->embedding});
+  const std::optional<Origin> head = weights->find(std::vector{architecture.tie->head});
+  if (embedding && head && !weights->files().equal(embedding->tensor->name, head->tensor->name))
+    architecture.tie.reset();
+}
+
+void ModelSource::begin_adapter(const Config& run) {
+  Config::Lora::New adapter = run.lora.fresh;
+  // A head that is drawn at random must be trained, and kept with the adapter.
+  for (const std::string& head : architecture.heads) {
+    const bool needed = head == classifier_name || (weights && !weights->has_module(head));
+    if (needed && std::ranges::count(adapter.modules_to_save, head) == 0) adapter.modules_to_save.push_back(head);
+  }
+  lora = LoraSettings::of(adapter, run.model.path, architecture.rows.task,
+                          run.train.freeze.empty() ? "" : frozen_names(run.train.freeze, architecture.spellings));
+}
+
+std::unique_ptr<Model> ModelSource::declare(const Config& run, const Partition& partition) const {
+  if (!architecture.declare)
+    throw Error("the architecture {} has no function to declare its model", architecture.description);
+  std::unique_ptr<Model> model =
+      architecture.declare({partition, run.train.precision == Precision::fp8, architecture.tie && !untied_by_adapter});
+  adapt(run, *model);
   return model;
 }
 
+void ModelSource::adapt(const Config& run, Module& model) const {
+  if (lora) apply_lora(*lora, run.lora.quantize, model);
+  freeze(run.train.freeze, architecture.spellings, model);
+  if (run.parallel.expert > 1) check_experts_are_alike(model);
+}
+
 std::vector<std::string> ModelSource::names_in_base(const Source& source) const {
-  const std::string& name = source.names.front();
-  return untied_by_adapter && (name == head || name == embedding) ? std::vector{embedding, head} : source.names;
+  if (!untied_by_adapter) return source.names;
+  const auto& [embedding, head] = *architecture.tie;
+  return source.names.front() == head || source.names.front() == embedding ? std::vector{embedding, head}
+                                                                           : source.names;
 }
 
-std::optional<ModelSource::Origin> ModelSource::origin_in_base(const Source& source) const {
-  std::optional<Origin> origin = find(weights, names_in_base(source));
-  if (origin || !source.alias) return origin;
-  origin = find(weights, {source.alias->name});
-  if (origin) origin->offset = source.alias->offset;
-  return origin;
+bool ModelSource::is_head(const Source& source) const {
+  return std::ranges::any_of(architecture.heads,
+                             [&](const std::string& head) { return source.names.front().starts_with(head + '.'); });
 }
 
-std::optional<ModelSource::Origin> ModelSource::origin_of(const Source& source) const {
-  const std::vector<std::string> base_names = names_in_base(source);
-  std::vector<std::string> adapter_names;
-  for (const std::string& name : source.names) adapter_names.push_back(adapter_prefix + name);
+std::optional<Origin> ModelSource::origin_in_base(const Source& source) const {
+  if (!weights) return std::nullopt;
+  const std::optional<Origin> origin = weights->find(names_in_base(source));
+  if (origin && origin->shape() != source.shape && is_head(source)) return std::nullopt;
+  return origin || !source.alias ? origin : weights->find(*source.alias);
+}
+
+std::optional<Origin> ModelSource::origin_of(const Source& source) const {
+  std::vector<std::string> names = source.names;
   // PEFT stores a head that has an adapter, and loads it over the model's.
-  for (const std::string& name : base_names) {
-    adapter_names.push_back(adapter_prefix + module_of(name) + ".base_layer" + name.substr(name.rfind('.')));
-  }
-  const std::optional<Origin> in_adapter = find(adapter_weights, adapter_names);
+  for (const std::string& name : names_in_base(source))
+    names.push_back(module_of(name) + ".base_layer." + name.substr(name.rfind('.') + 1));
+  const std::optional<Origin> in_adapter = adapter_weights ? adapter_weights->find(names) : std::nullopt;
   return in_adapter ? in_adapter : origin_in_base(source);
 }
 
-std::vector<std::string> ModelSource::match(const Module& model) const {
-  for (const Source* source : model.trained_tensors()) {
-    const std::string name = adapter_prefix + source->names.front();
-    if (adapter_weights && adapter_weights->find(name) == nullptr) refuse_adapter("lacks the tensor " + name);
+ModelSource::Mismatch ModelSource::match(const Module& model) const {
+  Mismatch mismatch;
+  std::set<const StoredTensor*> used;
+  const std::vector<const Source*> trained = model.trained_tensors();
+  for (const Source* source : trained) {
+    if (adapter_weights && !adapter_weights->find(source->names))
+      refuse_adapter("lacks the tensor " + (adapter_prefix + source->names.front()));
   }
-
-  std::set<std::string> used;
   for (const Source* source : model.tensors()) {
+    const std::string& name = source->names.front();
     const std::optional<Origin> origin = origin_of(*source);
-    if (!origin && (!weights || is_lora_tensor(source->names.front()))) continue;
-    if (!origin) {
-      throw InputError(
-          "{}: the weights lack the tensor {}, which config.json calls for. Download the model again, or "
-          "use the config.json that came with these weights",
-          folder.string(), source->names.front());
+    if (!origin && weights && !is_lora_tensor(name)) {
+      if (!is_head(*source)) {
+        throw InputError(
+            "{}: the weights lack the tensor {}, which config.json calls for. Download the model again, or "
+            "use the config.json that came with these weights",
+            folder.string(), name);
+      }
+      if (adapter_weights) refuse_adapter(fmt::format("lacks the tensor {}, and so does the model", name));
+      mismatch.drawn.push_back(name);
     }
-    const auto& [name, dtype, shape] = *origin->tensor;
-    const Shape& wanted = source->alias && source->alias->name == name ? source->alias->shape : source->shape;
-    if (shape != wanted && name.starts_with(adapter_prefix)) {
-      refuse_adapter(fmt::format("has the tensor {} in the shape {}, not {}", name, shape, wanted));
+    if (!origin) continue;
+    check_shape(*source, *origin);
+    used.insert(origin->tensor);
+    for (const std::string& other : names_in_base(*source)) {
+      for (const std::optional<StoredWeights>* files : {&weights, &adapter_weights}) {
+        if (const auto copy = *files ? (*files)->find(std::vector{other}) : std::nullopt) used.insert(copy->tensor);
+      }
     }
-    if (shape != wanted) {
-      throw InputError(
-          "{}: the tensor {} has the shape {}, but config.json calls for {}. Use the config.json that came "
-          "with these weights",
-          origin->files->file_of(name).string(), name, shape, wanted);
-    }
-    used.insert(name);
-    for (const std::string& other : names_in_base(*source)) used.insert({other, adapter_prefix + other});
   }
-
-  const auto left_over = [&](const std::optional<WeightReader>& files) {
-    std::vector<std::string> names;
-    for (const StoredTensor& stored : files ? files->tensors() : std::vector<StoredTensor>()) {
-      // Older files hold buffers that follow from the config.
-      const bool buffer = stored.name.ends_with("rotary_emb.inv_freq") || stored.name.ends_with("position_ids");
-      if (!used.contains(stored.name) && !buffer) names.push_back(stored.name);
-    }
-    return names;
-  };
-  if (const std::vector<std::string> unused = left_over(adapter_weights); !unused.empty()) {
+  if (const std::vector<std::string> unused = left_over(adapter_weights, used); !unused.empty()) {
     refuse_adapter(fmt::format("has the tensor {}, which matches nothing", unused.front()));
   }
-  return left_over(weights);
+  mismatch.unused = left_over(weights, used);
+  return mismatch;
+}
+
+void ModelSource::check_shape(const Source& source, const Origin& origin) const {
+  const std::string& name = origin.tensor->name;
+  const bool fused = source.alias && source.alias->name == respell(name, architecture.spellings);
+  const Shape& wanted = fused ? source.alias->shape : source.shape;
+  if (origin.shape() == wanted) return;
+  if (name.starts_with(adapter_prefix))
+    refuse_adapter(fmt::format("has the tensor {} in the shape {}, not {}", name, origin.shape(), wanted));
+  throw InputError(
+      "{}: the tensor {} has the shape {}, but config.json calls for {}. Use the config.json that came with these "
+      "weights",
+      origin.files->file_of(name).string(), name, origin.tensor->shape, wanted);
 }
 
 void ModelSource::refuse_adapter(const std::string& fault) const {

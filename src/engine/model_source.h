@@ -4,37 +4,39 @@
 #include <optional>
 
 #include <shale/engine/lora/settings.h>
+#include <shale/engine/stored_weights.h>
 #include <shale/io/model_files.h>
-#include <shale/io/weights.h>
-#include <shale/models/decoder.h>
+#include <shale/models/architecture.h>
 #include <shale/runtime/world.h>
 
 namespace shale {
 
-// The Hugging Face folder that a run starts from, and the adapter that goes with it.
+// What the folder's config.json describes, as the run changes it.
+Architecture architecture_in(const std::filesystem::path& folder, const Config& run);
+
+// The model that a run starts from: its architecture, its Hugging Face folder, and the adapter that goes with it.
 class ModelSource {
  public:
   // PEFT's names start with this.
   static constexpr auto adapter_prefix = "base_model.model.";
 
-  // A tensor in one of the files.
-  struct Origin {
-    const WeightReader* files;
-    const StoredTensor* tensor;
-    // When that is a larger one: where this starts in it.
-    int64_t offset = 0;
-
-    void read(const Window& part, std::span<float> values) const;
+  // The names of tensors that the files and the model do not share.
+  struct Mismatch {
+    std::vector<std::string> unused;
+    std::vector<std::string> drawn;
   };
 
-  // Collective. A hub id is downloaded if need be. A plan does without the model's weights.
-  static ModelSource open(const Config& config, const World& world, Weights weights = Weights::needed);
+  // Collective. A hub id is downloaded if need be. A plan does without the model's weights. An architecture that is
+  // given takes the place of config.json's, and needs no folder.
+  static ModelSource open(const Config& config, const World& world, Weights weights = Weights::needed,
+                          const Architecture* given = nullptr);
 
-  // On meta, with its adapters: the whole model, or this rank's part.
-  std::unique_ptr<Decoder> declare(const Config& run, const Partition& partition = {}) const;
-  // Throws unless the files hold every tensor of the model, in its shape, and the adapter nothing else. Returns the
-  // names of the base model's tensors that are left over.
-  std::vector<std::string> match(const Module& model) const;
+  // On meta, and adapted: the whole model, or this rank's part.
+  std::unique_ptr<Model> declare(const Config& run, const Partition& partition = {}) const;
+  // Adds adapters, and freezes.
+  void adapt(const Config& run, Module& model) const;
+  // Throws unless the files hold every tensor of the model but its heads', in its shape, and the adapter nothing else.
+  Mismatch match(const Module& model) const;
 
   // Where the base model's files have it, under any name.
   std::optional<Origin> origin_in_base(const Source& source) const;
@@ -43,18 +45,22 @@ class ModelSource {
   // Its names, and those of the tensor that it was tied to before the adapter came.
   std::vector<std::string> names_in_base(const Source& source) const;
 
+  // Empty if there is none.
   std::filesystem::path folder;
-  DecoderConfig config;
+  Architecture architecture;
   // None when the weights are drawn at random, or not needed.
-  std::optional<WeightReader> weights;
+  std::optional<StoredWeights> weights;
   std::optional<LoraSettings> lora;
   // None for a new adapter.
-  std::optional<WeightReader> adapter_weights;
+  std::optional<StoredWeights> adapter_weights;
   // Whether the adapter changes one of a tied head and embedding, so that they are two weights here.
   bool untied_by_adapter = false;
 
  private:
-  void open_adapter(const Config& run, const std::filesystem::path& adapter_folder);
+  void open_weights();
+  void begin_adapter(const Config& run);
+  bool is_head(const Source& source) const;
+  void check_shape(const Source& source, const Origin& origin) const;
   [[noreturn]] void refuse_adapter(const std::string& fault) const;
 };
 

@@ -27,9 +27,24 @@ void ModelWriter::write(const std::string& tensor, const Window& part, std::span
   const auto [begin, end] = places_.equal_range(tensor);
   for (auto place = begin; place != end; ++place) {
     part.each_run([&](int64_t at, int64_t first, int64_t count) {
-      writer_->write(place->second.first, place->second.second + first, values.subspan(at, count));
+      if (place->second.rows > 0) return write_transposed(place->second, first, values.subspan(at, count));
+      writer_->write(place->second.name, place->second.offset + first, values.subspan(at, count));
     });
   }
+}
+
+void ModelWriter::write_transposed(const Place& place, int64_t first, std::span<const float> values) {
+  const auto& [name, offset, rows, columns] = place;
+  const int64_t start = offset - offset % (rows * columns);
+  Matrix& matrix = unfinished_[{name, start}];
+  matrix.values.resize(rows * columns);
+  for (int64_t at = offset - start + first; const float value : values) {
+    matrix.values[at % columns * rows + at / columns] = value;
+    ++at;
+  }
+  if ((matrix.filled += std::ssize(values)) < rows * columns) return;
+  writer_->write(name, start, matrix.values);
+  unfinished_.erase({name, start});
 }
 
 void ModelWriter::commit() {
@@ -37,9 +52,10 @@ void ModelWriter::commit() {
   folder_.commit();
 }
 
-void ModelWriter::add(const Source& tensor, const StoredTensor& stored, int64_t offset) {
+void ModelWriter::add(const Source& tensor, const StoredTensor& stored, int64_t offset, bool transposed) {
   if (!places_.contains(tensor.names.front())) tensors_.push_back(&tensor);
-  places_.emplace(tensor.names.front(), std::pair(stored.name, offset));
+  places_.emplace(tensor.names.front(), transposed ? Place{stored.name, offset, stored.shape[2], stored.shape[1]}
+                                                   : Place{stored.name, offset});
   if (stored_names_.insert(stored.name).second) stored_.push_back(stored);
 }
 
@@ -49,41 +65,58 @@ void ModelWriter::write_chat_template(const ModelSource& source, const std::stri
              find_chat_templates(source.folder, name_or_file).at("default").text);
 }
 
-// Under the names and in the dtypes that the source has.
 void ModelWriter::begin_model(const Module& model, const ModelSource& source) {
   for (const Source* tensor : model.tensors()) {
-    const std::string& own_name = tensor->names.front();
-    if (is_lora_tensor(own_name)) continue;
-    for (const std::string& name : tensor->names) {
-      if (const StoredTensor* stored = source.weights ? source.weights->find(name) : nullptr) add(*tensor, *stored);
-    }
-    if (places_.contains(own_name)) continue;
-    const std::optional<ModelSource::Origin> origin = source.origin_in_base(*tensor);
-    if (origin && tensor->alias) {
-      add(*tensor, *origin->tensor, origin->offset);
-    } else {
-      add(*tensor, {own_name, origin ? origin->tensor->dtype : source.config.stored_dtype, tensor->shape});
-    }
+    if (!is_lora_tensor(tensor->names.front())) add_to_model(*tensor, source);
   }
   writer_.emplace(folder_.path(), stored_);
-  copy_model_files(source.folder, folder_.path());
-  if (!source.untied_by_adapter) return;
-  Json config = read_json(source.folder / config_file);
-  config["tie_word_embeddings"] = false;
+  if (!source.folder.empty()) copy_model_files(source.folder, folder_.path());
+  write_config(source);
+}
+
+// Under the names and in the dtypes that the source has. But a model that has become another class takes its own names.
+void ModelWriter::add_to_model(const Source& tensor, const ModelSource& source) {
+  const Architecture& architecture = source.architecture;
+  const std::optional<Origin> origin = source.origin_in_base(tensor);
+  for (const std::string& name : tensor.names) {
+    const std::optional<Origin> copy = origin ? source.weights->find(std::vector{name}) : std::nullopt;
+    if (copy)
+      add(tensor, {architecture.config_changes == "{}" ? copy->tensor->name : name, copy->tensor->dtype, tensor.shape});
+  }
+  if (places_.contains(tensor.names.front())) return;
+  const std::optional<Alias>& alias = tensor.alias;
+  if (origin && alias) return add(tensor, *origin->tensor, origin->offset, origin->transposed);
+  if (alias && architecture.fuses_experts)
+    return add(tensor, {alias->name, architecture.stored_dtype, alias->shape}, alias->offset);
+  add(tensor, {tensor.names.front(), origin ? origin->tensor->dtype : architecture.stored_dtype, tensor.shape});
+}
+
+void ModelWriter::write_config(const ModelSource& source) const {
+  Json changes = parse_json(source.architecture.config_changes, "the architecture's config_changes");
+  if (!source.folder.empty() && changes.empty() && !source.untied_by_adapter) return;
+  Json config = source.folder.empty() ? Json::object() : read_json(source.folder / config_file);
+  if (source.untied_by_adapter) {
+    config["tie_word_embeddings"] = false;
+    if (config.contains("text_config")) config["text_config"]["tie_word_embeddings"] = false;
+  }
+  for (const auto& [key, value] : changes.items()) {
+    config[key] = value;
+    if (value.is_null()) config.erase(key);
+  }
   write_file(folder_.path() / config_file, config.dump(2) + "\n");
 }
 
 void ModelWriter::begin_adapter(const Module& model, const ModelSource& source) {
   for (const Source* tensor : model.trained_tensors()) {
     const std::string& name = tensor->names.front();
-    const std::optional<ModelSource::Origin> origin = source.origin_of(*tensor);
+    const std::optional<Origin> origin = source.origin_of(*tensor);
     // PEFT keeps adapters in fp32, whatever they were stored in.
     add(*tensor, {ModelSource::adapter_prefix + name,
                   origin && !is_lora_tensor(name) ? origin->tensor->dtype : DType::f32, tensor->shape});
   }
   // Frozen tensors that replace the base model's. One of them may serve both a head and an embedding.
   for (const Source* tensor : model.tensors()) {
-    const std::optional<ModelSource::Origin> origin = source.origin_of(*tensor);
+    const std::optional<Origin> origin = source.origin_of(*tensor);
     const bool in_adapter = origin && origin->tensor->name.starts_with(ModelSource::adapter_prefix);
     if (in_adapter && !stored_names_.contains(origin->tensor->name)) add(*tensor, *origin->tensor);
   }

@@ -23,7 +23,23 @@ class ModelWriter {
   void commit();
 
  private:
-  void add(const Source& tensor, const StoredTensor& stored, int64_t offset = 0);
+  // In a tensor of the files.
+  struct Place {
+    std::string name;
+    int64_t offset = 0;
+    // If the file has a stack of transposed matrices: their rows and columns, as the model has them.
+    int64_t rows = 0;
+    int64_t columns = 0;
+  };
+  struct Matrix {
+    std::vector<float> values;
+    int64_t filled = 0;
+  };
+
+  void add(const Source& tensor, const StoredTensor& stored, int64_t offset = 0, bool transposed = false);
+  void add_to_model(const Source& tensor, const ModelSource& source);
+  void write_transposed(const Place& place, int64_t first, std::span<const float> values);
+  void write_config(const ModelSource& source) const;
   void write_chat_template(const ModelSource& source, const std::string& name_or_file) const;
   void begin_model(const Module& model, const ModelSource& source);
   void begin_adapter(const Module& model, const ModelSource& source);
@@ -32,8 +48,10 @@ class ModelWriter {
   std::vector<const Source*> tensors_;
   std::vector<StoredTensor> stored_;
   std::set<std::string> stored_names_;
-  // By the name in the model: a tensor in the files, and where in it.
-  std::multimap<std::string, std::pair<std::string, int64_t>> places_;
+  // By the name in the model.
+  std::multimap<std::string, Place> places_;
+  // Transposed ones that are not yet whole, by their tensor and their first element in it.
+  std::map<std::pair<std::string, int64_t>, Matrix> unfinished_;
   std::optional<WeightWriter> writer_;
   // The narrow runs of the present tensor, which are written together when they leave no gap.
   std::vector<float> gathered_;

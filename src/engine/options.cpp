@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <shale/engine/optimizers.h>
 #include <shale/engine/options.h>
 
 namespace shale {
@@ -11,7 +12,7 @@ DType compute_dtype(Precision precision, bool has_fast_bf16) {
   return precision == Precision::fp16 ? DType::f16 : DType::bf16;
 }
 
-MeshShape mesh_shape(const Config::Parallel& parallel, const DecoderConfig& model, int64_t ranks) {
+MeshShape mesh_shape(const Config::Parallel& parallel, const Architecture& model, int64_t ranks) {
   // Each must divide `whole`, and suit the model.
   const auto require = [](const char* key, int64_t size, int64_t whole, const std::string& rule, const auto& suits) {
     std::vector<int64_t> sizes;
@@ -21,20 +22,17 @@ MeshShape mesh_shape(const Config::Parallel& parallel, const DecoderConfig& mode
     if (std::ranges::count(sizes, size) > 0) return;
     throw InputError("parallel.{} is {}, but must {}. These do: {}", key, size, rule, fmt::join(sizes, ", "));
   };
-  require("tensor", parallel.tensor, ranks,
-          fmt::format(
-              "divide the {} ranks and the {} attention heads, and divide or be a multiple of the {} key-value heads",
-              ranks, model.heads, model.kv_heads),
-          std::bind_front(Decoder::divides_layers, model));
+  require("tensor", parallel.tensor, ranks, fmt::format("divide the {} ranks, and {}", ranks, model.tensor.rule),
+          model.tensor.suits);
   const int64_t data = ranks / parallel.tensor;
   require("replicate", parallel.replicate, data, fmt::format("divide the {} data-parallel ranks", data),
           [](int64_t) { return true; });
   const int64_t replicas = parallel.zero_stage == 0 ? data : parallel.replicate;
   const int64_t among = replicas == data ? data : data / replicas;
   require("expert", parallel.expert, among,
-          fmt::format("divide the model's {} experts and the {} data-parallel ranks{}", model.moe.experts, among,
-                      among == data ? "" : " of a replica"),
-          std::bind_front(Decoder::divides_experts, model));
+          fmt::format("divide the {} data-parallel ranks{}, and {}", among, among == data ? "" : " of a replica",
+                      model.expert.rule),
+          model.expert.suits);
   return {replicas, parallel.tensor, parallel.expert};
 }
 
@@ -47,12 +45,13 @@ Partition partition_on(const Mesh& mesh, const Config& config) {
 
 ShardOptions shard_options(const Config& config, const ModelSource& source, DType compute, bool training) {
   const DType state = config.optimizer.state == OptimizerState::bf16 ? DType::bf16 : DType::f32;
-  const bool planned = config.model.init == ModelInit::pretrained && !source.weights;
+  const bool planned = config.model.init == ModelInit::pretrained && !source.weights && !source.folder.empty();
   const auto find = [&source, planned](const Source& tensor) -> std::optional<InFile> {
-    if (planned) return InFile{nullptr, 0, source.config.stored_dtype};
-    const std::optional<ModelSource::Origin> origin = source.origin_of(tensor);
+    if (planned) return InFile{nullptr, 0, source.architecture.stored_dtype};
+    const std::optional<Origin> origin = source.origin_of(tensor);
     // Loading says what is wrong with other dtypes.
-    if (!origin || size_of(origin->tensor->dtype) == 1 || origin->tensor->dtype == DType::i32) return std::nullopt;
+    if (!origin || origin->transposed || size_of(origin->tensor->dtype) == 1 || origin->tensor->dtype == DType::i32)
+      return std::nullopt;
     const auto [file, offset] = origin->files->start_of(origin->tensor->name);
     return InFile{file, offset + origin->offset * size_of(origin->tensor->dtype), origin->tensor->dtype};
   };
@@ -64,11 +63,17 @@ ShardOptions shard_options(const Config& config, const ModelSource& source, DTyp
           .zero_stage = config.parallel.zero_stage,
           .weights = config.offload.params,
           .gradients = config.offload.optimizer,
-          .find_in_files = find};
+          .find_in_files = find,
+          .table_rule = config.optimizer.table_rule,
+          .table_eps = config.optimizer.eps};
 }
 
-AdamWOptions adamw_options(const Config::Optimizer& optimizer) {
-  return {optimizer.betas[0], optimizer.betas[1], optimizer.eps, optimizer.weight_decay, optimizer.clip_norm};
+LearnerOptions learner_options(const Config& config) {
+  return {update_rule(config.optimizer), config.optimizer.clip_norm, config.train.recompute};
+}
+
+Rates rates_of(const Config::Optimizer& optimizer, double factor) {
+  return {optimizer.lr * factor, optimizer.table_lr.value_or(optimizer.lr) * factor};
 }
 
 }  // namespace shale

@@ -1,16 +1,18 @@
 #pragma once
 
+#include <shale/engine/learner.h>
 #include <shale/engine/model_source.h>
-#include <shale/parallel/sharded_model.h>
 
 // What a config means for the layers below, to a real job and to a plan alike.
 namespace shale {
 
 DType compute_dtype(Precision precision, bool has_fast_bf16);
 // Throws, with the sizes that would do, unless the layout can work for this model on that many ranks.
-MeshShape mesh_shape(const Config::Parallel& parallel, const DecoderConfig& model, int64_t ranks);
+MeshShape mesh_shape(const Config::Parallel& parallel, const Architecture& model, int64_t ranks);
 Partition partition_on(const Mesh& mesh, const Config& config);
 ShardOptions shard_options(const Config& config, const ModelSource& source, DType compute, bool training);
-AdamWOptions adamw_options(const Config::Optimizer& optimizer);
+LearnerOptions learner_options(const Config& config);
+// `factor` is the schedule's.
+Rates rates_of(const Config::Optimizer& optimizer, double factor);
 
 }  // namespace shale

@@ -1,6 +1,6 @@
 #include <array>
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <shale/engine/run_identity.h>
 #include <shale/io/checksum.h>
@@ -27,17 +27,29 @@ std::string_view compared_part(std::string_view value) { return value.substr(0, 
 
 }  // namespace
 
-Settings identity_of(const ModelSource& model) {
+Settings identity_of(const Config& config, const ModelSource& model) {
+  const Architecture& architecture = model.architecture;
   std::string contents =
-      read_file(model.folder / "config.json", max_json_bytes) + (model.weights ? sample_of(*model.weights) : "random");
-  if (model.lora) contents += model.lora->identity() + (model.adapter_weights ? sample_of(*model.adapter_weights) : "");
-  return {{"model",
-           fmt::format("{} ({}{}{})", checksum_of(contents), model.folder.string(), model.weights ? "" : ", random",
-                       model.lora ? fmt::format(", with an adapter of rank {}", model.lora->rank) : "")}};
+      model.folder.empty() ? architecture.description : read_file(model.folder / "config.json", max_json_bytes);
+  contents += model.weights ? sample_of(model.weights->files()) : "random";
+  if (model.lora)
+    contents += model.lora->identity() + (model.adapter_weights ? sample_of(model.adapter_weights->files()) : "");
+  std::string particulars = model.weights ? "" : ", random";
+  if (model.lora) particulars += fmt::format(", with an adapter of rank {}", model.lora->rank);
+  for (const auto& [key, names] :
+       {std::pair("model.labels", config.model.labels), {"train.freeze", config.train.freeze}}) {
+    if (names.empty()) continue;
+    const std::string setting = fmt::format(", {} {}", key, names);
+    contents += setting;
+    particulars += setting;
+  }
+  return {{"model", fmt::format("{} ({}{})", checksum_of(contents),
+                                model.folder.empty() ? architecture.description : model.folder.string(), particulars)}};
 }
 
 Settings identity_of(const Config& config, const ModelSource& model, const Dataset& data) {
-  Settings identity = identity_of(model);
+  Settings identity = identity_of(config, model);
+  identity["optimizer.name"] = config.optimizer.name;
   identity["data"] = fmt::format("{:016x} ({})", data.fingerprint(), data.summary());
   identity["data.shuffle"] = fmt::format("{}", config.data.shuffle);
   identity["train.global_batch"] = fmt::format("{}", config.train.global_batch);
@@ -48,7 +60,7 @@ Settings identity_of(const Config& config, const ModelSource& model, const Datas
 Settings tuning_of(const Config& config) {
   constexpr std::array precisions{"auto", "fp32", "bf16", "fp16", "fp8"};
   constexpr std::array schedules{"cosine", "constant", "linear", "wsd"};
-  const auto& [lr, betas, eps, weight_decay, clip_norm, state] = config.optimizer;
+  const auto& [lr, betas, eps, weight_decay, clip_norm, state, rule, table_rule, table_lr] = config.optimizer;
   const auto& [name, warmup_steps, decay_steps, min_lr_ratio] = config.schedule;
   return {{"train.precision", precisions.at(static_cast<size_t>(config.train.precision))},
           {"optimizer.lr", fmt::format("{}", lr)},
@@ -57,6 +69,7 @@ Settings tuning_of(const Config& config) {
           {"optimizer.weight_decay", fmt::format("{}", weight_decay)},
           {"optimizer.clip_norm", fmt::format("{}", clip_norm)},
           {"optimizer.state", state == OptimizerState::bf16 ? "bf16" : "fp32"},
+          {"optimizer.table_lr", table_lr ? fmt::format("{}", *table_lr) : "null"},
           {"lora.quantize", config.lora.quantize == Quantization::nf4 ? "nf4" : "none"},
           {"schedule.name", schedules.at(static_cast<size_t>(name))},
           {"schedule.warmup_steps", fmt::format("{}", warmup_steps)},

@@ -2,6 +2,7 @@
 #include <map>
 #include <numeric>
 #include <random>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -9,11 +10,12 @@
 #include <shale/data/tokenizer/tokenizer.h>
 #include <shale/data/tokenizer/unicode.h>
 #include <shale/engine/datasets.h>
+#include <shale/engine/model_source.h>
 #include <shale/engine/show_data.h>
 #include <shale/engine/text_output.h>
 #include <shale/io/file.h>
+#include <shale/io/json.h>
 #include <shale/io/model_folder.h>
-#include <shale/models/decoder_config.h>
 
 namespace shale {
 namespace {
@@ -27,9 +29,17 @@ std::vector<int32_t> labels_of(const Row& row) {
   return labels;
 }
 
-std::string json_line(const Row& row) {
-  std::string line =
-      fmt::format(R"({{"input_ids": [{}], "labels": [{}])", fmt::join(row.ids, ", "), fmt::join(labels_of(row), ", "));
+std::string json_line(const Row& row, const RowFormat& format) {
+  std::string line = fmt::format(R"({{"input_ids": [{}])", fmt::join(row.ids, ", "));
+  if (!row.types.empty()) line += fmt::format(R"(, "token_type_ids": [{}])", fmt::join(row.types, ", "));
+  // By its name, since a number would be read back as a name if any class is called by one.
+  if (row.label) return fmt::format("{}, \"label\": {}}}\n", line, quote_json(format.labels.at(*row.label)));
+  line += fmt::format(R"(, "labels": [{}])", fmt::join(labels_of(row), ", "));
+  if (!row.pictures.empty()) {
+    std::vector<std::string> paths;
+    for (const PictureFile& picture : row.pictures) paths.push_back(quote_json(picture.path));
+    line += fmt::format(R"(, "images": [{}])", fmt::join(paths, ", "));
+  }
   if (!row.starts.empty()) {
     std::vector<int32_t> lengths = row.starts;
     lengths.push_back(static_cast<int32_t>(row.ids.size()));
@@ -47,7 +57,7 @@ void write_rows(const Dataset& dataset, const ShowDataOptions& options) {
     File file(draft, File::Mode::create);
     std::string lines;
     for (int64_t index = 0; index < dataset.size(); ++index) {
-      lines += json_line(dataset.row(index));
+      lines += json_line(dataset.row(index), dataset.format());
       if (std::ssize(lines) >= mib || index + 1 == dataset.size()) file.write(file.size(), std::exchange(lines, {}));
     }
     file.sync();
@@ -85,20 +95,50 @@ std::string decode(const Tokenizer& tokenizer, std::span<const int32_t> ids, siz
 }
 
 // Without a tokenizer, tokens are shown as their ids.
-std::string describe(const Row& row, const std::optional<Tokenizer>& tokenizer) {
-  std::vector<int32_t> labels = labels_of(row);
-  labels.front() = no_target;
+std::string spell(std::span<const int32_t> ids, size_t begin, size_t end, const std::optional<Tokenizer>& tokenizer) {
+  if (tokenizer) return escaped(decode(*tokenizer, ids, begin, end));
+  return fmt::format(" {} ", fmt::join(ids.subspan(begin, end - begin), " "));
+}
+
+// A picture's tokens are shown once, with their number.
+std::string describe_tokens(const Row& row, const RowFormat& format, const std::optional<Tokenizer>& tokenizer) {
+  std::vector<int32_t> labels = row.label ? std::vector(row.ids.size(), no_target) : labels_of(row);
+  if (format.task == Task::next_token) labels.front() = no_target;
   const auto starts_document = [&](size_t at) { return std::ranges::binary_search(row.starts, at); };
+  auto picture = row.pictures.begin();
+  const auto starts_picture = [&](size_t at) {
+    return picture != row.pictures.end() && std::cmp_equal(picture->first_token, at);
+  };
   std::string text = "  ";
   for (size_t begin = 0, end = 0; begin < labels.size(); begin = end) {
+    if (starts_picture(begin)) {
+      end += format.pictures->tokens_of(picture++->grid);
+      text += fmt::format("⟨{} × {}⟩", spell(row.ids, begin, begin + 1, tokenizer), end - begin);
+      continue;
+    }
     const bool target = labels[begin] != no_target;
     do ++end;
-    while (end < labels.size() && (labels[end] != no_target) == target && !starts_document(end));
-    const std::span ids = std::span(row.ids).subspan(begin, end - begin);
-    const std::string run =
-        tokenizer ? escaped(decode(*tokenizer, row.ids, begin, end)) : fmt::format(" {} ", fmt::join(ids, " "));
+    while (end < labels.size() && (labels[end] != no_target) == target && !starts_document(end) &&
+           !starts_picture(end));
+    const std::string run = spell(row.ids, begin, end, tokenizer);
     if (starts_document(begin)) text += "\n  --\n  ";
     text += target ? "⟦" + run + "⟧" : run;
+  }
+  return text;
+}
+
+std::string describe(const Row& row, const RowFormat& format, const std::optional<Tokenizer>& tokenizer) {
+  std::string text = describe_tokens(row, format, tokenizer);
+  if (row.label) text += fmt::format("\n  Label: ⟦{}⟧", escaped(format.labels.at(*row.label)));
+  if (format.task == Task::masked_token) {
+    text += "\n  To predict:";
+    for (const int32_t label : row.labels) {
+      if (label != no_target) text += fmt::format(" ⟦{}⟧", spell(std::array{label}, 0, 1, tokenizer));
+    }
+  }
+  for (const PictureFile& picture : row.pictures) {
+    text += fmt::format("\n  Picture: {}, as {} by {} pixels", escaped(mend_utf8(picture.path)),
+                        picture.grid.columns * format.pictures->patch, picture.grid.rows * format.pictures->patch);
   }
   return text;
 }
@@ -109,7 +149,7 @@ void print_rows(const Dataset& dataset, int64_t count, const fs::path& model_fol
   for (int64_t index = 0; index < smaller(count, dataset.size()); ++index) {
     const RowSize size = dataset.sizes_of(std::span(&index, 1)).front();
     fmt::print("Row {}: {}, {} in ⟦ ⟧\n{}\n\n", index + 1, counted(size.tokens, "token"),
-               counted(size.targets, "target"), describe(dataset.row(index), tokenizer));
+               counted(size.targets, "target"), describe(dataset.row(index), dataset.format(), tokenizer));
   }
 }
 
@@ -150,10 +190,10 @@ void show_data(const Config& config, const ShowDataOptions& options, const World
     if (world.rank() == 0 && !options.output.empty()) check_output_file(options.output, options.overwrite);
   });
   const fs::path folder = locate_model(config.model.path, Weights::not_needed, world);
-  int64_t vocab_size = 0;
-  world.together([&] { vocab_size = read_decoder_config(folder).vocab; });
+  Architecture architecture;
+  world.together([&] { architecture = architecture_in(folder, config); });
   const Datasets datasets =
-      open_datasets(config.data, folder, vocab_size, options.eval ? Wanted::eval_only : Wanted::both, world);
+      open_datasets(config.data, folder, architecture, options.eval ? Wanted::eval_only : Wanted::both, world);
 
   world.together([&] {
     if (world.rank() != 0) return;

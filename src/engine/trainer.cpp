@@ -2,13 +2,11 @@
 #include <csignal>
 #include <future>
 
-#include <shale/engine/checkpoint/reader.h>
 #include <shale/engine/checkpoint/saver.h>
 #include <shale/engine/datasets.h>
 #include <shale/engine/evaluation.h>
 #include <shale/engine/export.h>
 #include <shale/engine/generate/commands.h>
-#include <shale/engine/loading.h>
 #include <shale/engine/news.h>
 #include <shale/engine/options.h>
 #include <shale/engine/plan/check.h>
@@ -21,8 +19,8 @@ namespace shale {
 namespace {
 
 Datasets open_data(Job& job) {
-  const DecoderConfig& model = job.source().config;
-  Datasets data = open_datasets(job.config.data, job.source().folder, model.vocab, Wanted::both, job.world);
+  const Architecture& model = job.source().architecture;
+  Datasets data = open_datasets(job.config.data, job.source().folder, model, Wanted::both, job.world);
   job.console.say("Data: " + data.train->summary());
   if (data.eval) job.console.say("Evaluation data: " + data.eval->summary());
   if (data.train->longest_row() > model.max_positions) {
@@ -90,7 +88,7 @@ class Run {
     if (config_.train.check_memory) check_memory(job_, data_);
     ShardedModel& weights = job_.shard(true);
     world_.together([&] {
-      learner_.emplace(job_.model(), weights, adamw_options(config_.optimizer), config_.train.recompute);
+      learner_.emplace(weights, learner_options(config_));
       job_.device().synchronize();
     });
     if (resume) load_checkpoint();
@@ -98,24 +96,9 @@ class Run {
   }
 
   void load_checkpoint() {
-    const CheckpointFolders checkpoints(config_.output.dir);
-    resumed_step_ = use_newest_checkpoint(checkpoints, identity_, world_, job_.console, [&](CheckpointReader& reader) {
-      if (reader.manifest().step > steps_) {
-        throw InputError(
-            "{} has a checkpoint of step {}, past this run's {} steps. Raise train.steps, or choose another "
-            "output.dir",
-            config_.output.dir.string(), reader.manifest().step, steps_);
-      }
-      load_state(learner_->state(), reader);
-      learner_->restore(reader.manifest().progress);
-    });
+    resumed_step_ = job_.resume(*learner_, identity_, steps_);
     if (resumed_step_ == 0) return job_.console.say("The last job left no checkpoint, so the run starts again");
-    world_.on_first_rank([&] {
-      for (const int64_t step : checkpoints.steps()) {
-        if (step > resumed_step_) checkpoints.set_aside(step);
-      }
-      job_.console.say(fmt::format("Resuming after step {}{}", resumed_step_, folder_->changes()));
-    });
+    if (folder_) job_.console.say(fmt::format("Resuming after step {}{}", resumed_step_, folder_->changes()));
   }
 
   // False if the run was asked to stop before its end.
@@ -138,21 +121,29 @@ class Run {
       // The first step builds plans, which would swamp the table.
       if (config_.train.profile && step == smaller(resumed_step_ + 2, steps_)) job_.device().profile_into(&profile_);
 
-      const double rate = config_.optimizer.lr * config_.schedule.factor(step, steps_);
+      const Rates rates = rates_of(config_.optimizer, config_.schedule.factor(step, steps_));
       double save_wait = 0;
       const auto [loss, norm, expert_load] =
-          learner_->step(batches, rate, [&] { save_wait += saver_->release_state(); });
+          learner_->step(job_.model(), batches, rates, [&] { save_wait += saver_->release_state(); });
+      // The update is part of the step, and a save may read its result.
+      job_.device().synchronize();
       const double seconds = std::chrono::duration<double>(Clock::now() - started).count();
-      end_step({step, loss, norm, rate, batches.tokens, seconds, save_wait, expert_load});
+      end_step({step, loss, norm, rates.dense, batches.tokens, seconds, save_wait, expert_load});
     }
     job_.watchdog().enter(fmt::format("the save after step {}", step));
     saver_->complete();
     job_.device().profile_into(nullptr);
-    if (config_.train.profile) job_.console.say(profile_.table());
+    if (config_.train.profile) report_profile();
     if (step == steps_) return true;
     job_.console.say(fmt::format("Stopped by {}, with a checkpoint of step {}. The same command goes on from there",
                                  stop_reason_, step));
     return false;
+  }
+
+  void report_profile() {
+    const std::filesystem::path trace = config_.output.dir / "trace.json";
+    world_.on_first_rank([&] { write_file(trace, profile_.trace()); });
+    job_.console.say(fmt::format("{}Perfetto and chrome://tracing open {}", profile_.table(), trace.string()));
   }
 
   // Logs, evaluates and saves.
@@ -169,8 +160,8 @@ class Run {
     job_.console.show_progress(record, steps_);
     const bool updated = check_finite(record);
     if (data_.eval && due(config_.train.eval_every)) {
-      const double loss = evaluate_after(record.step);
-      world_.on_first_rank([&] { metrics().append_evaluation(record.step, loss); });
+      const Score score = evaluate_after(record.step);
+      world_.on_first_rank([&] { metrics().append_evaluation(record.step, score); });
     }
     profile_.collect();
 
@@ -205,11 +196,11 @@ class Run {
                         false);
   }
 
-  double evaluate_after(int64_t step) {
+  Score evaluate_after(int64_t step) {
     job_.watchdog().enter(fmt::format("the evaluation after step {}", step));
-    const double loss = mean_loss(job_, *data_.eval);
-    job_.console.say(fmt::format("Evaluation after step {}: {}", step, describe_evaluation(loss)));
-    return loss;
+    const Score score = score_on(job_, *data_.eval);
+    job_.console.say(fmt::format("Evaluation after step {}: {}", step, describe(score)));
+    return score;
   }
 
   // On rank 0. The folder is left alone until a step has succeeded.
@@ -237,7 +228,7 @@ class Run {
   std::optional<Learner> learner_;
   std::optional<Saver> saver_;
   Profile profile_;
-  std::optional<double> first_evaluation_;
+  std::optional<Score> first_evaluation_;
   int64_t resumed_step_ = 0;
   int skipped_in_a_row_ = 0;
   bool save_owed_ = false;
@@ -246,12 +237,14 @@ class Run {
 
 }  // namespace
 
-Ending train(const Config& config, const std::string& config_yaml, const World& world) {
+Ending train(const Config& config, const std::string& config_yaml, const World& world,
+             const Architecture* architecture) {
   StopRequests stop_requests(config);
   // Past a limit on file size, a write then fails as on a full disk, and does not kill the rank.
   std::signal(SIGXFSZ, SIG_IGN);
   Ending ending = Ending::finished;
-  Job::run(config, world, [&](Job& job) { ending = Run(job, config_yaml, stop_requests).complete(); });
+  Job::run(
+      config, world, [&](Job& job) { ending = Run(job, config_yaml, stop_requests).complete(); }, stdout, architecture);
   return ending;
 }
 

@@ -44,6 +44,8 @@ const Json* JsonFields::value_of(std::string_view key) const {
 bool JsonFields::contains(std::string_view key) const { return value_of(key) != nullptr; }
 bool JsonFields::has(std::string_view key) const { return contains(key) && !value_of(key)->is_null(); }
 
+bool JsonFields::is_list(std::string_view key) const { return has(key) && value_of(key)->is_array(); }
+
 std::vector<std::string> JsonFields::keys() const {
   std::vector<std::string> keys;
   for (const auto& member : object_->items()) keys.push_back(member.key());

@@ -19,6 +19,7 @@ class JsonFields {
   bool contains(std::string_view key) const;
   // Whether the key has a value other than null.
   bool has(std::string_view key) const;
+  bool is_list(std::string_view key) const;
   std::vector<std::string> keys() const;
   // Every key but `except` with its value, in linear time. T is std::string or JsonFields.
   template <class T>

@@ -19,6 +19,7 @@
 #include <shale/kernels/rows.h>
 #include <shale/kernels/small_products.h>
 #include <shale/kernels/softmax.h>
+#include <shale/kernels/sparse_rows.h>
 #include <shale/kernels/sums.h>
 #include <shale/kernels/swiglu.h>
 
@@ -32,6 +33,7 @@ using AllKernels =
                Quantize<Float8E5M2>, PadRows, SoftmaxTile, FinishTile, OutputDots, SoftmaxTileBackward, MoveLogSums,
                Dropout, QuantizeNf4, DequantizeNf4, PlaceRows, CombineRows, CombineRowsBackward, Route, RouteBackward,
                BalanceLoss, CachedScores, CachedSoftmax, CachedValues, Activate, ActivateBackward, LayerNorm,
-               LayerNormBackward, Broadcast, ReduceRow, Softmax, SmallProducts, MixRows>;
+               LayerNormBackward, Broadcast, ReduceRow, Softmax, SmallProducts, MixRows, SumPicked, SumPickedNarrowing,
+               SumPickedWidening, UpdateRows>;
 
 }  // namespace shale::kernels

@@ -272,13 +272,9 @@ size_t read_choice(const Yaml& value, const std::vector<std::string_view>& choic
 
 bool is_unset(const Yaml& value) { return value.kind == Yaml::Kind::null || spells(value, "null"); }
 
-Binding only(std::string_view accepted) {
-  return {[accepted](const Yaml& value) {
-            const auto as_flag = parse_flag(value);
-            if (spells(value, accepted) || (as_flag && fmt::to_string(*as_flag) == accepted)) return;
-            throw InputError("is {}, which is not supported; set it to {} or remove it", describe(value), accepted);
-          },
-          [accepted] { return std::string(accepted); }};
+Binding one_of(std::string& field, const std::vector<std::string_view>& choices) {
+  return {[&field, choices](const Yaml& value) { field = choices[read_choice(value, choices)]; },
+          [&field] { return field; }};
 }
 
 }  // namespace shale

@@ -75,7 +75,6 @@ Binding number(std::optional<Number>& field, Range range) {
           [&field, range] { return field ? number(*field, range).write() : ""; }};
 }
 
-// For a feature that Shale lacks: takes only the value that describes what happens anyway.
-Binding only(std::string_view accepted);
+Binding one_of(std::string& field, const std::vector<std::string_view>& choices);
 
 }  // namespace shale

@@ -2,6 +2,7 @@
 
 #include <shale/data/layouts.h>
 #include <shale/engine/lora/settings.h>
+#include <shale/engine/optimizers.h>
 #include <shale/launcher/keys.h>
 
 namespace shale {
@@ -26,6 +27,7 @@ std::vector<Key> keys_of(Config& config) {
   return {
       {"model", "path", path(model.path), {"model_name_or_path", "base_model", "name"}},
       {"model", "init", choice(model.init, {"pretrained", "random"})},
+      {"model", "labels", names(model.labels), {"num_labels", "id2label", "classes", "task"}},
 
       {"data", "train", weighted_paths(data.train, data.weights), {"dataset", "train_file"}},
       {"data", "eval", paths(data.eval), {"eval_dataset", "validation_file"}},
@@ -36,6 +38,11 @@ std::vector<Key> keys_of(Config& config) {
       {"data", "columns", name_map(data.columns, {row_fields.begin(), row_fields.end()}), {"dataset_text_field"}},
       {"data", "chat_template", optional_path(data.chat_template)},
       {"data", "template_variables", json_object(data.template_variables), {"chat_template_kwargs"}},
+      {"data",
+       "mask_probability",
+       number(data.mask_probability, {positive.low, 1, "above 0 and at most 1"}),
+       {"mlm_probability"}},
+      {"data", "max_pixels", number(data.max_pixels, Integers{1, 1 << 26}), {"image_max_pixels"}},
 
       {"train", "steps", number(train.steps, Integers{1, most_steps}), {"max_steps"}},
       {"train", "epochs", number(train.epochs, passes), {"num_epochs", "num_train_epochs"}},
@@ -52,14 +59,17 @@ std::vector<Key> keys_of(Config& config) {
       {"train", "time_limit_minutes", number(train.time_limit_minutes, positive), {"max_time"}},
       {"train", "profile", flag(train.profile)},
       {"train", "check_memory", flag(train.check_memory)},
+      {"train", "freeze", names(train.freeze), {"freeze_vision_tower", "frozen"}},
 
-      {"optimizer", "name", only("adamw")},
+      {"optimizer", "name", one_of(optimizer.name, optimizer_names())},
       {"optimizer", "lr", number(optimizer.lr, non_negative), {"learning_rate"}},
       {"optimizer", "betas", numbers(optimizer.betas, below_one), {"adam_beta1"}},
       {"optimizer", "eps", number(optimizer.eps, positive), {"epsilon", "adam_epsilon"}},
       {"optimizer", "weight_decay", number(optimizer.weight_decay, non_negative)},
       {"optimizer", "clip_norm", number(optimizer.clip_norm, non_negative), {"max_grad_norm", "gradient_clipping"}},
       {"optimizer", "state", choice(optimizer.state, {"fp32", "bf16"})},
+      {"optimizer", "table_rule", choice(optimizer.table_rule, {"rowwise_adagrad", "sgd"})},
+      {"optimizer", "table_lr", number(optimizer.table_lr, non_negative)},
 
       {"schedule", "name", choice(schedule.name, {"cosine", "constant", "linear", "wsd"}), {"lr_scheduler_type"}},
       {"schedule", "warmup_steps", number(schedule.warmup_steps, {0, most_steps})},

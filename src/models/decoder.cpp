@@ -1,5 +1,7 @@
-#include <shale/data/batches.h>
+#include <fmt/core.h>
+
 #include <shale/models/decoder.h>
+#include <shale/models/families.h>
 #include <shale/nn/swiglu.h>
 
 namespace shale {
@@ -37,8 +39,7 @@ std::optional<RmsNorm> declare_head_norm(const Scope& scope, const DecoderConfig
 }  // namespace
 
 Decoder::Block::Block(const Scope& scope, const DecoderConfig& config, int64_t layer, bool fp8)
-    : unit(scope.unit()),
-      attention_norm(scope["input_layernorm"], config.hidden, config.norm_eps),
+    : attention_norm(scope["input_layernorm"], config.hidden, config.norm_eps),
       qkv(scope["self_attn"], config.hidden,
           {{"q_proj", config.heads * config.head_dim},
            {"k_proj", config.kv_heads * config.head_dim},
@@ -71,48 +72,42 @@ Variable Decoder::Block::operator()(const Variable& x, const Sequences& sequence
   return mlp->down(recomputed(Recompute::selective, attended, gated), attended);
 }
 
-std::vector<Decoder::Block> Decoder::declare_blocks(const Scope& layers, const DecoderConfig& config, bool fp8) {
-  std::vector<Block> blocks;
+std::vector<OwnUnit<Decoder::Block>> Decoder::declare_blocks(const Scope& layers, const DecoderConfig& config,
+                                                             bool fp8) {
+  const Scope divided = layers.divided(roles_of(config, layers.partition().tensor.count()));
+  std::vector<OwnUnit<Block>> blocks;
   blocks.reserve(config.layers);
-  for (int64_t layer = 0; layer < config.layers; ++layer) {
-    blocks.emplace_back(layers[std::to_string(layer)].new_unit(), config, layer, fp8);
-  }
+  for (int64_t layer = 0; layer < config.layers; ++layer) blocks.emplace_back(divided[layer], config, layer, fp8);
   return blocks;
 }
 
-Decoder::Decoder(const DecoderConfig& config, bool fp8, Partition partition)
-    : Module(partition, roles_of(config, partition.tensor.count())),
+Decoder::Decoder(const DecoderConfig& config, const Build& build, const std::string& prefix)
+    : Model(build.partition),
       config_(config),
-      embedding_(declare_table(root()["model"]["embed_tokens"], config)),
-      blocks_(declare_blocks(root()["model"]["layers"], config, fp8)),
-      norm_scope_(root()["model"]["norm"].new_unit()),
-      norm_(norm_scope_, config.hidden, config.norm_eps),
-      head_((config.tied ? embedding_ : declare_table(root()["lm_head"], config)).as_head(root()["lm_head"])) {}
+      embedding_(declare_table(root()[prefix]["embed_tokens"], config)),
+      blocks_(declare_blocks(root()[prefix]["layers"], config, build.fp8)),
+      norm_(root()[prefix]["norm"], config.hidden, config.norm_eps),
+      head_((build.tied ? embedding_ : declare_table(root()["lm_head"], config)).as_head(root()["lm_head"])) {}
 
-bool Decoder::divides_layers(const DecoderConfig& config, int64_t ranks) {
-  return config.heads % ranks == 0 && (config.kv_heads % ranks == 0 || ranks % config.kv_heads == 0) &&
-         ranks <= smaller(config.vocab, config.mlp) && (config.sparse.empty() || ranks <= config.moe.width);
-}
-
-bool Decoder::divides_experts(const DecoderConfig& config, int64_t ranks) {
-  return larger(config.moe.experts, 1) % ranks == 0;
+Decoder::Prompt Decoder::embed(const Batch& batch, Tape* tape, KvCache* cache) const {
+  return {embedding_.look_up(batch.ids, tape, config_.pad_token),
+          positions_in(batch.offsets, cache != nullptr ? cache->first_positions() : std::span<const int32_t>())};
 }
 
 Variable Decoder::hidden_states(const Batch& batch, Tape* tape, KvCache* cache,
                                 const std::shared_ptr<Balance>& balance) const {
-  Variable x = embedding_.look_up(batch.ids, tape, config_.pad_token);
-  const Sequences sequences{std::make_shared<const std::vector<int32_t>>(batch.offsets),
-                            Rotary(x.value().device(), batch.offsets, config_.rope.inverse, config_.rope.scale,
-                                   cache != nullptr ? cache->first_positions() : std::span<const int32_t>()),
-                            cache};
-  for (const Block& block : blocks_) {
-    x = block.unit.run(
-        x, [&block, sequences, balance](const Variable& input) { return block(input, sequences, balance); });
+  auto [x, positions, additions] = embed(batch, tape, cache);
+  const auto& [frequencies, scale, axes] = config_.rope;
+  const Sequences sequences(batch.offsets,
+                            Rotary(x.device(), positions, frequencies, scale, axes, axes.empty() ? 1 : 3), cache);
+  for (size_t layer = 0; layer < blocks_.size(); ++layer) {
+    x = blocks_[layer](x, sequences, balance);
+    if (layer < additions.size()) x = additions[layer](x);
   }
-  return norm_scope_.unit().run(x, norm_);
+  return norm_(x);
 }
 
-void Decoder::add_loss(const Batch& batch, const Objective& objective, Tape* tape) const {
+void Decoder::forward(const Batch& batch, const Objective& objective, Tape* tape) const {
   // Tensor ranks route alike, and the loss must count once.
   const auto balance = std::make_shared<Balance>(objective, batch.offsets,
                                                  partition().tensor.index() == 0 ? config_.balance_coefficient : 0);
@@ -120,10 +115,33 @@ void Decoder::add_loss(const Batch& batch, const Objective& objective, Tape* tap
   balance->add_loss(batch.targets);
 }
 
-std::vector<float> Decoder::next_logits(const Batch& batch, KvCache& cache) const {
-  std::vector<int32_t> last_rows(batch.offsets.begin() + 1, batch.offsets.end());
-  for (int32_t& row : last_rows) --row;
-  return download_logits(hidden_states(batch, nullptr, &cache, nullptr), head_, last_rows);
+std::vector<float> Decoder::predict(const Batch& batch, KvCache& cache) const {
+  return download_logits(hidden_states(batch, nullptr, &cache, nullptr), head_, last_tokens(batch));
+}
+
+Architecture Decoder::architecture_of(const DecoderConfig& config, const std::string& prefix) {
+  const auto divides_layers = [config](int64_t ranks) {
+    return config.heads % ranks == 0 && (config.kv_heads % ranks == 0 || ranks % config.kv_heads == 0) &&
+           ranks <= smaller(config.vocab, config.mlp) && (config.sparse.empty() || ranks <= config.moe.width);
+  };
+  return {.rows = {.vocab = config.vocab},
+          .description = fmt::format("{}, {} layers", config.family, config.layers),
+          .max_positions = config.max_positions,
+          .tensor = {fmt::format("divide the {} attention heads, and divide or be a multiple of the {} key-value heads",
+                                 config.heads, config.kv_heads),
+                     divides_layers},
+          .expert = {fmt::format("divide the model's {} experts", config.moe.experts),
+                     [experts = larger(config.moe.experts, 1)](int64_t ranks) { return experts % ranks == 0; }},
+          .stored_dtype = config.stored_dtype,
+          .tie = config.tied ? std::optional(Architecture::Tie{prefix + ".embed_tokens.weight", "lm_head.weight"})
+                             : std::nullopt};
+}
+
+Architecture decoder(const ModelFolder& folder) {
+  const DecoderConfig config = read_decoder_config(folder.config, folder.config.get<std::string>("model_type"));
+  Architecture architecture = Decoder::architecture_of(config);
+  architecture.declare = [config](const Build& build) { return std::make_unique<Decoder>(config, build); };
+  return architecture;
 }
 
 }  // namespace shale

@@ -1,28 +1,35 @@
 #pragma once
 
+#include <shale/models/architecture.h>
 #include <shale/models/decoder_config.h>
 #include <shale/nn/attention.h>
 #include <shale/nn/head.h>
 #include <shale/nn/moe/experts.h>
+#include <shale/nn/own_unit.h>
 
 namespace shale {
 
-struct Batch;
-
-// Llama, and the families that differ from it only in their config.
-class Decoder : public Module {
+// Llama, and the families that differ from it only in their config. In fp8, the head and the routers stay wider.
+class Decoder : public Model {
  public:
-  // With `fp8`, the blocks multiply in fp8; the head and the routers never do.
-  explicit Decoder(const DecoderConfig& config, bool fp8 = false, Partition partition = {});
+  // All but the head is named under the prefix.
+  Decoder(const DecoderConfig& config, const Build& build, const std::string& prefix = "model");
 
-  // Whether that many ranks can divide each layer, or the experts.
-  static bool divides_layers(const DecoderConfig& config, int64_t ranks);
-  static bool divides_experts(const DecoderConfig& config, int64_t ranks);
+  // All but how to declare it.
+  static Architecture architecture_of(const DecoderConfig& config, const std::string& prefix = "model");
 
-  // Adds the batch's next-token loss to the objective. The tape, if there is one, is then ready for backward.
-  void add_loss(const Batch& batch, const Objective& objective, Tape* tape) const;
-  // The logits of the token after each sequence, which the cache then holds. It must have begun the pass.
-  std::vector<float> next_logits(const Batch& batch, KvCache& cache) const;
+ protected:
+  // What the blocks start from.
+  struct Prompt {
+    Variable embeddings;
+    // For each token, on each axis that the config has.
+    std::vector<int32_t> positions;
+    // For the results of the first blocks.
+    std::vector<Function> additions;
+  };
+  virtual Prompt embed(const Batch& batch, Tape* tape, KvCache* cache) const;
+
+  const DecoderConfig& config() const { return config_; }
 
  private:
   struct Mlp {
@@ -34,7 +41,6 @@ class Decoder : public Module {
     Block(const Scope& scope, const DecoderConfig& config, int64_t layer, bool fp8);
     Variable operator()(const Variable& x, const Sequences& sequences, const std::shared_ptr<Balance>& balance) const;
 
-    Unit& unit;
     RmsNorm attention_norm;
     Linear qkv;
     SelfAttention attention;
@@ -44,14 +50,15 @@ class Decoder : public Module {
     std::optional<MixtureOfExperts> experts;
   };
 
-  static std::vector<Block> declare_blocks(const Scope& layers, const DecoderConfig& config, bool fp8);
+  static std::vector<OwnUnit<Block>> declare_blocks(const Scope& layers, const DecoderConfig& config, bool fp8);
+  void forward(const Batch& batch, const Objective& objective, Tape* tape) const override;
+  std::vector<float> predict(const Batch& batch, KvCache& cache) const override;
   Variable hidden_states(const Batch& batch, Tape* tape, KvCache* cache, const std::shared_ptr<Balance>& balance) const;
 
   DecoderConfig config_;
   TokenTable embedding_;
-  std::vector<Block> blocks_;
-  Scope norm_scope_;
-  RmsNorm norm_;
+  std::vector<OwnUnit<Block>> blocks_;
+  OwnUnit<RmsNorm> norm_;
   TokenTable head_;
 };
 

@@ -1,10 +1,9 @@
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include <fmt/core.h>
 
-#include <shale/io/model_files.h>
+#include <shale/models/config_fields.h>
 #include <shale/models/decoder_config.h>
 
 namespace shale {
@@ -26,7 +25,7 @@ enum class Window : uint8_t {
 };
 
 // What transformers assumes of a family. A size of 0 is derived from the others.
-struct Family {
+struct Defaults {
   std::string_view type;
   std::string_view architecture;
   int64_t vocab;
@@ -42,9 +41,12 @@ struct Family {
   int64_t layers = 32;
   double norm_eps = 1e-6;
   double rope_theta = 1e4;
+  int64_t heads = 32;
+  int64_t experts_per_token = 8;
+  int64_t expert_width = 768;
 };
 
-constexpr auto families = std::to_array<Family>({
+constexpr auto families = std::to_array<Defaults>({
     {"llama", "LlamaForCausalLM", 32000, 11008, 0, 0, 2048, Bias::attention_and_mlp, Window::none, false},
     {"mistral", "MistralForCausalLM", 32000, 14336, 8, 0, 131072, Bias::none, Window::all_layers, false},
     {"qwen2", "Qwen2ForCausalLM", 151936, 22016, 32, 0, 32768, Bias::qkv, Window::later_layers, false},
@@ -52,54 +54,26 @@ constexpr auto families = std::to_array<Family>({
     {"qwen3_moe", "Qwen3MoeForCausalLM", 151936, 6144, 4, 0, 32768, Bias::attention, Window::if_used, true, 128, 2048,
      24},
     {"mixtral", "MixtralForCausalLM", 32000, 14336, 8, 0, 131072, Bias::none, Window::if_given, false, 8, 4096, 32,
-     1e-5, 1e6},
+     1e-5, 1e6, 32, 2},
+    {"qwen3_vl_text", "Qwen3VLTextModel", 151936, 22016, 32, 128, 128000, Bias::attention, Window::none, true, 0, 4096,
+     32, 1e-6, 5e5},
+    {"qwen3_vl_moe_text", "Qwen3VLMoeTextModel", 151936, 5632, 16, 0, 128000, Bias::attention, Window::none, true, 60,
+     2048, 24, 1e-6, 5e5, 16, 4, 1408},
 });
 
-constexpr int64_t max_width = 1 << 24;
-constexpr int64_t max_count = 4096;
-constexpr int64_t max_length = INT32_MAX;
-
-int64_t size_or(const JsonFields& config, std::string_view key, int64_t otherwise, int64_t largest) {
-  const int64_t size = config.find<int64_t>(key).value_or(otherwise);
-  if (size < 1 || size > largest) config.refuse(key, fmt::format("it must be from 1 to {}", largest));
-  return size;
-}
-
-float fraction_or(const JsonFields& config, std::string_view key, double otherwise) {
-  const double value = config.find<double>(key).value_or(otherwise);
-  if (value < 0 || value > 1) config.refuse(key, "it must be from 0 to 1");
-  return static_cast<float>(value);
-}
-
-bool flag(const JsonFields& config, std::string_view key) { return config.find<bool>(key).value_or(false); }
-
-const Family& family_of(const JsonFields& config) {
-  const auto* family = std::ranges::find(families, config.get<std::string>("model_type"), &Family::type);
+const Defaults& defaults_of(const JsonFields& config, std::string_view type) {
+  const auto* family = std::ranges::find(families, type, &Defaults::type);
   if (family == families.end()) {
     std::string types;
-    for (const Family& known : families) types += fmt::format("{}{}", types.empty() ? "" : ", ", known.type);
+    for (const Defaults& known : families) types += fmt::format("{}{}", types.empty() ? "" : ", ", known.type);
     config.refuse("model_type", fmt::format("the supported types are {}", types));
   }
-  // Early conversions spell it LLaMAForCausalLM.
-  const auto lower = [](unsigned char c) { return std::tolower(c); };
-  using Names = std::vector<std::string>;
-  for (const std::string& name : config.find<Names>("architectures").value_or(Names())) {
-    if (std::ranges::equal(name, family->architecture, {}, lower, lower)) continue;
-    config.refuse("architectures", fmt::format("of this family, only {} is supported", family->architecture));
-  }
+  require_architecture(config, family->architecture);
   return *family;
 }
 
 void refuse_other_math(const JsonFields& config) {
-  constexpr auto unsupported = std::to_array<std::pair<std::string_view, std::string_view>>({
-      {"quantization_config", "quantized models are not supported; give the model it was made from"},
-      {"auto_map", "a model's own code cannot be run; remove the key if the model works without that code"},
-      {"per_layer_config", "layers with settings of their own are not supported"},
-      {"transformers_weights", "weights are read from model.safetensors or its index; rename them and remove the key"},
-  });
-  for (const auto& [key, reason] : unsupported) {
-    if (config.has(key)) config.refuse(key, reason);
-  }
+  refuse_other_weights(config);
   const std::string activation = config.find<std::string>("hidden_act").value_or("silu");
   if (activation != "silu" && activation != "swish") config.refuse("hidden_act", "only silu is supported");
   if (config.find<double>("attention_dropout").value_or(0) != 0) {
@@ -108,8 +82,8 @@ void refuse_other_math(const JsonFields& config) {
   if (!config.find<bool>("is_causal").value_or(true)) config.refuse("is_causal", "only causal attention is supported");
 }
 
-void read_heads(const JsonFields& config, const Family& family, DecoderConfig& model) {
-  model.heads = size_or(config, "num_attention_heads", 32, max_count);
+void read_heads(const JsonFields& config, const Defaults& family, DecoderConfig& model) {
+  model.heads = size_or(config, "num_attention_heads", family.heads, max_count);
   // Null means one for each head, even in a family whose default is a number.
   const bool one_each = family.kv_heads == 0 || config.contains("num_key_value_heads");
   model.kv_heads = size_or(config, "num_key_value_heads", one_each ? model.heads : family.kv_heads, max_count);
@@ -134,7 +108,7 @@ std::vector<int64_t> read_windows(const JsonFields& config, Window rule, int64_t
   std::vector<int64_t> windows(layers);
   if (rule == Window::none) return windows;
   // An absent sliding_window means 4096, and a null one means none.
-  const bool used = rule == Window::all_layers || rule == Window::if_given || flag(config, "use_sliding_window");
+  const bool used = rule == Window::all_layers || rule == Window::if_given || flag_or(config, "use_sliding_window");
   const bool enabled =
       used && (config.has("sliding_window") || (rule != Window::if_given && !config.contains("sliding_window")));
   const int64_t window = enabled ? size_or(config, "sliding_window", 4096, max_length) : 0;
@@ -155,7 +129,7 @@ std::vector<int64_t> read_windows(const JsonFields& config, Window rule, int64_t
   return windows;
 }
 
-void read_experts(const JsonFields& config, const Family& family, DecoderConfig& model) {
+void read_experts(const JsonFields& config, const Defaults& family, DecoderConfig& model) {
   const bool mixtral = family.type == "mixtral";
   if (config.find<double>("router_jitter_noise").value_or(0) != 0) {
     config.refuse("router_jitter_noise", "it is not supported; set it to 0 to train without it");
@@ -163,12 +137,12 @@ void read_experts(const JsonFields& config, const Family& family, DecoderConfig&
   ExpertOptions& moe = model.moe;
   moe.experts =
       size_or(config, config.has("num_experts") ? "num_experts" : "num_local_experts", family.experts, max_count);
-  moe.per_token = size_or(config, "num_experts_per_tok", mixtral ? 2 : 8, moe.experts);
-  moe.width = mixtral ? model.mlp : size_or(config, "moe_intermediate_size", 768, max_width);
-  moe.renormalize = mixtral || flag(config, "norm_topk_prob");
+  moe.per_token = size_or(config, "num_experts_per_tok", family.experts_per_token, moe.experts);
+  moe.width = mixtral ? model.mlp : size_or(config, "moe_intermediate_size", family.expert_width, max_width);
+  moe.renormalize = mixtral || family.type == "qwen3_vl_moe_text" || flag_or(config, "norm_topk_prob");
   moe.names = mixtral ? ExpertNames{"block_sparse_moe", "w1", "w3", "w2"}
                       : ExpertNames{"mlp", "gate_proj", "up_proj", "down_proj"};
-  if (flag(config, "output_router_logits"))
+  if (flag_or(config, "output_router_logits"))
     model.balance_coefficient = fraction_or(config, "router_aux_loss_coef", 0.001);
 
   const int64_t step = mixtral ? 1 : size_or(config, "decoder_sparse_step", 1, max_count);
@@ -178,34 +152,14 @@ void read_experts(const JsonFields& config, const Family& family, DecoderConfig&
   }
 }
 
-std::optional<int64_t> read_pad_token(const JsonFields& config, int64_t vocab) {
-  const auto token = config.find<int64_t>("pad_token_id");
-  if (!token) return std::nullopt;
-  if (*token < -vocab || *token >= vocab) {
-    config.refuse("pad_token_id", fmt::format("it must be null, or within the vocab_size of {}", vocab));
-  }
-  // nn.Embedding counts a negative one from the end.
-  return (*token + vocab) % vocab;
-}
-
-DType read_dtype(const JsonFields& config) {
-  const std::string_view key = config.has("dtype") ? "dtype" : "torch_dtype";
-  const std::string name = config.find<std::string>(key).value_or("float32");
-  if (name == "bfloat16") return DType::bf16;
-  if (name == "float16") return DType::f16;
-  if (name != "float32") config.refuse(key, "it must be float32, bfloat16 or float16");
-  return DType::f32;
-}
-
 }  // namespace
 
-DecoderConfig read_decoder_config(const std::filesystem::path& folder) {
-  const JsonFields config(folder / config_file);
-  const Family& family = family_of(config);
+DecoderConfig read_decoder_config(const JsonFields& config, std::string_view type) {
+  const Defaults& family = defaults_of(config, type);
   refuse_other_math(config);
 
   const bool optional_bias = family.bias == Bias::attention || family.bias == Bias::attention_and_mlp;
-  const bool attention_bias = optional_bias && flag(config, "attention_bias");
+  const bool attention_bias = optional_bias && flag_or(config, "attention_bias");
   DecoderConfig model{
       .family = std::string(family.type),
       .vocab = size_or(config, "vocab_size", family.vocab, max_width),
@@ -215,17 +169,17 @@ DecoderConfig read_decoder_config(const std::filesystem::path& folder) {
       .max_positions = size_or(config, "max_position_embeddings", family.max_positions, max_length),
       .norm_eps = fraction_or(config, "rms_norm_eps", family.norm_eps),
       .init_std = fraction_or(config, "initializer_range", 0.02),
-      .tied = flag(config, "tie_word_embeddings"),
+      .tied = flag_or(config, "tie_word_embeddings"),
       .qkv_bias = attention_bias || family.bias == Bias::qkv,
       .out_bias = attention_bias,
-      .mlp_bias = family.bias == Bias::attention_and_mlp && flag(config, "mlp_bias"),
+      .mlp_bias = family.bias == Bias::attention_and_mlp && flag_or(config, "mlp_bias"),
       .qk_norm = family.qk_norm,
       .stored_dtype = read_dtype(config),
   };
   read_heads(config, family, model);
   model.pad_token = read_pad_token(config, model.vocab);
   model.windows = read_windows(config, family.window, model.layers);
-  model.rope = read_rope(config, model.head_dim, model.max_positions, family.rope_theta);
+  model.rope = read_rope(config, model.head_dim, model.max_positions, family.rope_theta, type.starts_with("qwen3_vl"));
   if (family.experts > 0) read_experts(config, family, model);
   return model;
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -41,8 +40,7 @@ struct DecoderConfig {
   bool is_sparse(int64_t layer) const { return !sparse.empty() && sparse[layer]; }
 };
 
-// Reads the folder's config.json with the defaults of transformers. Whatever would change the math and is not
-// implemented is an InputError that names the key.
-DecoderConfig read_decoder_config(const std::filesystem::path& folder);
+// With transformers' defaults for that model_type.
+DecoderConfig read_decoder_config(const JsonFields& config, std::string_view type);
 
 }  // namespace shale

@@ -124,9 +124,19 @@ JsonFields options_of(const JsonFields& config, double default_theta) {
   return *scaling;
 }
 
+// The axes take turns, until height and width have had as many frequencies as they are given.
+std::vector<int> interleaved_axes(const JsonFields& options, int64_t count) {
+  const auto shares = options.find<std::vector<int64_t>>("mrope_section").value_or(std::vector<int64_t>{24, 20, 20});
+  if (shares.size() != 3) options.refuse("mrope_section", "it must list three counts: for time, height and width");
+  std::vector<int> axes(count);
+  for (int i = 0; i < count; ++i) axes[i] = i / 3 < shares[i % 3] ? i % 3 : 0;
+  return axes;
+}
+
 }  // namespace
 
-RopeFrequencies read_rope(const JsonFields& config, int64_t head_dim, int64_t max_positions, double default_theta) {
+RopeFrequencies read_rope(const JsonFields& config, int64_t head_dim, int64_t max_positions, double default_theta,
+                          bool three_axes) {
   const JsonFields options = options_of(config, default_theta);
   const auto holder_of = [&](std::string_view key) -> const JsonFields& { return options.has(key) ? options : config; };
 
@@ -135,6 +145,7 @@ RopeFrequencies read_rope(const JsonFields& config, int64_t head_dim, int64_t ma
   const auto* scaling = std::ranges::find(scalings, type, &Scaling::type);
   if (scaling == scalings.end()) options.refuse(type_key, "the supported types are default, linear, llama3 and yarn");
   for (const std::string& key : options.keys()) {
+    if (three_axes && (key == "mrope_section" || key == "mrope_interleaved")) continue;
     if (std::ranges::count(shared_options, key) + std::ranges::count(scaling->options, key) == 0) {
       options.refuse(key, fmt::format("RoPE of type {} has no such option; remove it, or correct the type", type));
     }
@@ -149,8 +160,10 @@ RopeFrequencies read_rope(const JsonFields& config, int64_t head_dim, int64_t ma
   // Unlike the other keys, this one is taken from outside first.
   constexpr std::string_view trained = "original_max_position_embeddings";
   const auto positions = static_cast<double>(max_positions);
-  return scaling->compute(
+  RopeFrequencies frequencies = scaling->compute(
       {options, theta, head_dim, positions, positive(config.has(trained) ? config : options, trained, positions)});
+  if (three_axes) frequencies.axes = interleaved_axes(options, head_dim / 2);
+  return frequencies;
 }
 
 }  // namespace shale

@@ -9,9 +9,11 @@ namespace shale {
 struct RopeFrequencies {
   std::vector<float> inverse;  // head_dim / 2 values, as transformers' inv_freq.
   float scale = 1;             // Multiplies cos and sin (YaRN).
+  std::vector<int> axes;       // For each frequency, which of time, height and width it counts; or none.
 };
 
 // The frequencies that a model's config asks for, in the spelling of transformers 4 or 5.
-RopeFrequencies read_rope(const JsonFields& config, int64_t head_dim, int64_t max_positions, double default_theta);
+RopeFrequencies read_rope(const JsonFields& config, int64_t head_dim, int64_t max_positions, double default_theta,
+                          bool three_axes);
 
 }  // namespace shale

@@ -2,6 +2,7 @@
 #include <set>
 
 #include <shale/nn/module.h>
+#include <shale/nn/ops/arithmetic.h>
 #include <shale/runtime/error.h>
 
 namespace shale {
@@ -131,9 +132,16 @@ void Module::end_forward(Tape* tape) const {
   tape == nullptr ? home.release() : tape->record([&home] { home.open_gradients(); });
 }
 
-std::deque<Unit>& Module::seal() {
+Variable Module::input(std::span<const float> values, const Shape& shape, Tape* tape) const {
+  if (device_ == nullptr) throw Error("the model is only declared: shard it before giving it input");
+  return Variable::constant(upload(*device_, values, shape, dtype_).value(), tape);
+}
+
+std::deque<Unit>& Module::seal(Device* device, DType dtype) {
   if (sealed_) throw Error("the model has been sharded already; declare another");
   sealed_ = true;
+  device_ = device;
+  dtype_ = dtype;
   return units_;
 }
 

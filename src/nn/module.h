@@ -80,7 +80,9 @@ class Module {
   std::vector<Parameter*> parameters();
 
   // Ends the declarations, and gives the units to whoever will hold their weights.
-  std::deque<Unit>& seal();
+  std::deque<Unit>& seal(Device* device = nullptr, DType dtype = DType::f32);
+  // A constant from the host, on the device and in the dtype that the model computes with.
+  Variable input(std::span<const float> values, const Shape& shape, Tape* tape) const;
 
  private:
   friend class Scope;
@@ -93,6 +95,8 @@ class Module {
   std::deque<Projection> projections_;
   bool drops_out_ = false;
   bool sealed_ = false;
+  Device* device_ = nullptr;
+  DType dtype_ = DType::f32;
 };
 
 }  // namespace shale

@@ -2,6 +2,7 @@
 #include <set>
 
 #include <shale/parallel/mesh.h>
+#include <shale/runtime/error.h>
 
 namespace shale {
 
@@ -16,6 +17,10 @@ int64_t Mesh::shards(bool of_experts) const {
 }
 
 void Mesh::connect(const Module& model) {
+  if (!model.tables().empty() && !tables_) {
+    if (shape_.tensor > 1) throw InputError("a model with sparse embedding tables needs parallel.tensor to be 1");
+    tables_ = all_.group(0, all_.rank(), all_.size());
+  }
   std::set<std::pair<bool, int>> kinds;
   for (const Unit& unit : model.units()) {
     for (const Parameter& parameter : unit.parameters()) kinds.emplace(unit.holds_experts(), parameter.parts());
@@ -49,13 +54,15 @@ Communicator& Mesh::group(const std::function<int64_t(int64_t)>& color_of) {
 }
 
 int64_t Mesh::bytes_sent() const {
-  int64_t bytes = all_.bytes_sent();
+  int64_t bytes = all_.bytes_sent() + (tables_ ? tables_->bytes_sent() : 0);
   for (const auto& [members, ranks] : groups_) bytes += ranks->bytes_sent();
   return bytes;
 }
 
 int64_t Mesh::communicators() const {
-  return (all_.size() > 1 ? 1 : 0) +
+  return (all_.size() == 1 ? 0
+          : tables_        ? 2
+                           : 1) +
          std::ranges::count_if(groups_, [](const auto& entry) { return entry.first.size() > 1; });
 }
 

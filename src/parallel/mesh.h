@@ -39,6 +39,9 @@ class Mesh {
   void connect(const Module& model);
   Holders holders_of(const Unit& unit, const Parameter& parameter) const;
 
+  // All ranks. It is a communicator of their own, so that lookups do not queue behind gathers.
+  Communicator& for_tables() const { return tables_ ? *tables_ : all_; }
+
   int64_t bytes_sent() const;
   // Those with more than one rank.
   int64_t communicators() const;
@@ -54,6 +57,7 @@ class Mesh {
   std::map<std::vector<int>, std::unique_ptr<Communicator>> groups_;
   // By whether they are experts, and their parts.
   std::map<std::pair<bool, int>, Holders> holders_;
+  std::unique_ptr<Communicator> tables_;
   Partition partition_;
 };
 

@@ -87,14 +87,37 @@ class ShardedModel::Host final : public Residence {
 ShardedModel::ShardedModel(Module& model, StoreRoom& store, Mesh& mesh, ShardOptions options)
     : store_(store), mesh_(mesh), options_(std::move(options)) {
   mesh.connect(model);
-  for (Unit& unit : model.seal()) {
+  for (Unit& unit : model.seal(&device(), options_.compute)) {
     largest_unit_ = larger(largest_unit_, hosts_.emplace_back(std::make_unique<Host>(*this, unit))->size());
   }
+  tables_.emplace(model, device(), mesh.for_tables(),
+                  ShardedTableOptions{options_.compute, options_.training, options_.table_rule, options_.table_eps});
 }
 
 ShardedModel::~ShardedModel() = default;
 
+void ShardedModel::fill(const WeightShard::Filler& filler, bool only_frozen) {
+  for (WeightShard& shard : weights_) {
+    if (!only_frozen || !shard.trained()) shard.fill(filler);
+  }
+  for (const TablePart& table : tables_->parts()) {
+    for (int64_t done = 0; done < table.part.count && !(only_frozen && table.trained); done += mib) {
+      const int64_t count = smaller(mib, table.part.count - done);
+      filler(*table.source, table.part.slice(done, count), table.values.slice_columns(done, count));
+    }
+  }
+}
+
 std::vector<ParameterShard> ShardedModel::shards() const {
+  std::vector<ParameterShard> shards = dense_shards();
+  for (const TablePart& table : tables_->parts()) {
+    if (table.trained)
+      shards.push_back({table.values, {}, table.source->shape, table.source->names.front(), table.part, table.owned});
+  }
+  return shards;
+}
+
+std::vector<ParameterShard> ShardedModel::dense_shards() const {
   std::vector<ParameterShard> shards;
   for (const auto& host : hosts_) {
     for (const auto& [weights, gradient] : host->trained) {
@@ -134,6 +157,7 @@ void ShardedModel::prefetch_after(Host& host) {
 
 void ShardedModel::begin_accumulation(int64_t step) {
   in_last_pass_ = false;
+  tables_->begin_accumulation();
   for (const auto& host : hosts_) host->forget_gradients(random_bits(~options_.seed, step));
 }
 
@@ -153,12 +177,14 @@ void ShardedModel::end_accumulation() {
     host->open_gradients();
     host->close_gradients();
   }
+  tables_->end_accumulation();
   await_reductions(0);
 }
 
 void ShardedModel::await_reductions(size_t left_under_way) {
+  Stream& compute = device().compute_stream();
   for (; reductions_.size() > left_under_way; reductions_.pop_front()) {
-    device().compute_stream().wait(reductions_.front().back().done);
+    compute.profiled(Work::wait, "for a reduction", [&] { compute.wait(reductions_.front().back().done); });
   }
 }
 

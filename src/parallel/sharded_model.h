@@ -6,12 +6,13 @@
 #include <shale/nn/module.h>
 #include <shale/optim/optimizer.h>
 #include <shale/parallel/gradient_shard.h>
+#include <shale/parallel/tables/sharded_tables.h>
 #include <shale/parallel/weight_shard.h>
 
 namespace shale {
 
-// Holds this rank's shard of every unit of a model, and schedules their traffic beside the arithmetic. It learns the
-// order in which a pass fetches units, and from the second pass on gathers one unit ahead.
+// Holds this rank's shard of every unit and table of a model, and schedules their traffic beside the arithmetic. It
+// learns the order in which a pass fetches units, and from the second pass on gathers one unit ahead.
 class ShardedModel {
  public:
   // Seals the model and allocates the shards, with weights of zero.
@@ -24,8 +25,11 @@ class ShardedModel {
   Device& device() const { return store_.device(); }
   const Mesh& mesh() const { return mesh_; }
   const ShardOptions& options() const { return options_; }
-  std::deque<WeightShard>& weights() { return weights_; }
-  // Of what is trained.
+  // This rank's shards; or only those that no checkpoint has.
+  void fill(const WeightShard::Filler& filler, bool only_frozen = false);
+  ShardedTables& tables() { return *tables_; }
+  // Of what is trained: without the tables, and with them. Their gradients are sparse, and not among these.
+  std::vector<ParameterShard> dense_shards() const;
   std::vector<ParameterShard> shards() const;
   // Call after writing to those.
   void mark_changed();
@@ -50,6 +54,7 @@ class ShardedModel {
   ShardOptions options_;
   std::deque<WeightShard> weights_;
   std::vector<std::unique_ptr<Host>> hosts_;
+  std::optional<ShardedTables> tables_;
   int64_t largest_unit_ = 0;
 
   // The fetches of the last pass, corrected up to `fetches_` by those of this one.

@@ -32,6 +32,9 @@ struct ShardOptions {
   Place gradients = Place::device;
   // Frozen weights that rest on the disk stay in the files that this finds them in.
   std::function<std::optional<InFile>(const Source&)> find_in_files;
+
+  SparseRule table_rule = SparseRule::rowwise_adagrad;
+  double table_eps = 1e-8;
 };
 
 // Where a bucket's shards are, and who else has them.

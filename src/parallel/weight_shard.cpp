@@ -121,7 +121,9 @@ void WeightShard::gather(Stream& stream) {
 }
 
 void WeightShard::await_gather() {
-  if (gather_done_) sharding_.device().compute_stream().wait(std::exchange(gather_done_, nullptr));
+  Stream& compute = sharding_.device().compute_stream();
+  if (gather_done_)
+    compute.profiled(Work::wait, "for a gather", [&] { compute.wait(std::exchange(gather_done_, nullptr)); });
   room_ = {};
   if (keeps_whole_) return;
   whole_ = {};

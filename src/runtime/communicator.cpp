@@ -28,19 +28,19 @@ View Communicator::part_of(View whole, int rank) const {
 void Communicator::all_gather(View mine, View whole, Stream& stream) {
   check_part(mine, whole, "all_gather");
   if (size_ == 1 && mine.data == whole.data) return;
-  watch("an all-gather", whole, 1, stream, [&] { queue_all_gather(mine, whole, stream); });
+  watch("all-gather", whole, 1, stream, [&] { queue_all_gather(mine, whole, stream); });
 }
 
 void Communicator::reduce_scatter(View whole, View mine, Stream& stream) {
   check_part(mine, whole, "reduce_scatter");
   check_summable(whole, "reduce_scatter");
   if (size_ == 1 && mine.data == whole.data) return;
-  watch("a reduce-scatter", whole, 1, stream, [&] { queue_reduce_scatter(whole, mine, stream); });
+  watch("reduce-scatter", whole, 1, stream, [&] { queue_reduce_scatter(whole, mine, stream); });
 }
 
 void Communicator::all_reduce(View values, Stream& stream) {
   check_summable(values, "all_reduce");
-  if (size_ > 1) watch("an all-reduce", values, 2, stream, [&] { queue_all_reduce(values, stream); });
+  if (size_ > 1) watch("all-reduce", values, 2, stream, [&] { queue_all_reduce(values, stream); });
 }
 
 void Communicator::all_to_all(View sent, std::span<const int64_t> sent_rows, View received,
@@ -57,22 +57,22 @@ void Communicator::all_to_all(View sent, std::span<const int64_t> sent_rows, Vie
   if (sent_so_far != sent.rows || received_so_far != received.rows || !sent.contiguous() || !received.contiguous()) {
     throw Error("all_to_all: the counts do not cover {} and {} contiguous rows", sent.rows, received.rows);
   }
-  watch("an all-to-all", sent, 1, stream, [&] { queue_all_to_all(exchanges, stream); });
+  watch("all-to-all", sent, 1, stream, [&] { queue_all_to_all(exchanges, stream); });
 }
 
 void Communicator::watch(const char* collective, View values, int rounds, Stream& stream,
                          const std::function<void()>& queue) {
   bytes_sent_ += rounds * (values.bytes() - values.bytes() / size_);
-  if (watchdog_ == nullptr || size_ == 1) return queue();
+  if (watchdog_ == nullptr || size_ == 1) return stream.profiled(Work::collective, collective, queue);
   struct End {
     Event event;
     std::atomic<bool> known = false;
   };
   const auto end = std::make_shared<End>();
   // Beforehand, since queueing itself may wait for other ranks: the CPU's compute stream does its work at once.
-  watchdog_->expect(fmt::format("{} of {} bytes", collective, values.bytes()),
+  watchdog_->expect(fmt::format("{} {} of {} bytes", *collective == 'a' ? "an" : "a", collective, values.bytes()),
                     [&stream, end] { return end->known && stream.reached(end->event); });
-  queue();
+  stream.profiled(Work::collective, collective, queue);
   end->event = stream.record();
   end->known = true;
 }

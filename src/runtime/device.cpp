@@ -1,6 +1,5 @@
 #include <shale/runtime/device.h>
 #include <shale/runtime/error.h>
-#include <shale/runtime/profile.h>
 
 namespace shale {
 
@@ -8,6 +7,12 @@ void Device::synchronize() const {
   compute_stream().synchronize();
   gather_stream().synchronize();
   reduce_stream().synchronize();
+}
+
+void Device::profile_into(Profile* profile) const {
+  compute_stream().profile_into(profile, "compute");
+  gather_stream().profile_into(profile, "gather");
+  reduce_stream().profile_into(profile, "reduce");
 }
 
 std::shared_ptr<std::byte> Device::allocate(int64_t bytes, Use use) {
@@ -33,11 +38,7 @@ void Device::run(std::type_index type, const void* task, Stream& stream) {
     workspace = allocate(bytes, Use::workspace);
   }
   const auto queue = [&] { definition.queue(task, stream, workspace.get()); };
-  if (profile_ != nullptr) {
-    profile_->add(definition.label(task), stream.timed(queue));
-  } else {
-    queue();
-  }
+  stream.is_profiled() ? stream.profiled(Work::op, definition.label(task), queue) : queue();
 }
 
 }  // namespace shale

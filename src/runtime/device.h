@@ -14,7 +14,6 @@
 namespace shale {
 
 class Communicator;
-class Profile;
 class World;
 
 enum class DeviceKind : uint8_t { cpu, cuda };
@@ -103,8 +102,8 @@ class Device {
     run(task, compute_stream());
   }
 
-  // From now on every task is timed into `profile`; null ends that.
-  void profile_into(Profile* profile) { profile_ = profile; }
+  // From now on all work is timed into `profile`; null ends that.
+  void profile_into(Profile* profile) const;
 
  protected:
   Device(std::unique_ptr<Allocator> allocator, Streams streams)
@@ -126,7 +125,6 @@ class Device {
   std::unique_ptr<Allocator> allocator_;
   std::unordered_map<std::type_index, Definition> definitions_;
   Streams streams_;
-  Profile* profile_ = nullptr;
   BytesByUse held_{};
   BytesByUse held_at_peak_{};
   double flops_ = 0;

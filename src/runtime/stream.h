@@ -1,9 +1,21 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 
 namespace shale {
+
+class Profile;
+
+// In seconds. Starts count from a moment that is the same for all streams of a device.
+struct Interval {
+  double start;
+  double length;
+};
+
+enum class Work : uint8_t { op, collective, wait };
 
 // A point in a stream's work. Only streams of the device that recorded it know what is inside.
 using Event = std::shared_ptr<void>;
@@ -27,10 +39,21 @@ class Stream {
   // Has the host do `work`, such as reading a file, in the stream's order. It must not use a device or own a tensor.
   // If it throws, whoever next waits for the stream gets the exception.
   virtual void enqueue(std::function<void()> work) = 0;
-  // Calls `queue_work`. Once that work is done, the returned function gives the seconds that it took on the device.
-  virtual std::function<double()> timed(const std::function<void()>& queue_work) = 0;
 
   void wait_for(Stream& other) { wait(other.record()); }
+
+  // Null ends that.
+  void profile_into(Profile* profile, const char* name) { profile_ = profile, name_ = name; }
+  bool is_profiled() const { return profile_ != nullptr; }
+  // Calls `queue_work`, and tells the profile, if there is one, when that work was done.
+  void profiled(Work kind, std::string label, const std::function<void()>& queue_work);
+
+ private:
+  // The returned function is not called before the work is done.
+  virtual std::function<Interval()> timed(const std::function<void()>& queue_work) = 0;
+
+  Profile* profile_ = nullptr;
+  const char* name_ = "";
 };
 
 }  // namespace shale

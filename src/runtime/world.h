@@ -24,8 +24,13 @@ class SharedFailure : public std::runtime_error {
 // Every rank must make the same collective calls in the same order.
 class World {
  public:
-  // Starts MPI, unless the program already has, and then also ends it.
+  // Holds a communicator. It is defined in mpi/handle.h.
+  struct Handle;
+
+  // All ranks. Starts MPI, unless the program already has, and then also ends it.
   World();
+  // The ranks of a communicator, in a program that has started MPI. Shale talks on a duplicate of it.
+  explicit World(const Handle& given);
   ~World();
   World(const World&) = delete;
   World& operator=(const World&) = delete;
@@ -61,12 +66,13 @@ class World {
 
   static std::string library_version();
 
-  // What mpi/ needs to build communicators on this world.
-  struct Handle;
   const Handle& handle() const { return *handle_; }
 
  private:
+  void join(const Handle& given);
+
   std::unique_ptr<Handle> handle_;
+  bool started_mpi_ = false;
   int rank_ = 0;
   int size_ = 1;
   int local_rank_ = 0;

@@ -36,7 +36,7 @@ Dataset numbered_rows(DataFolder& folder, int count) {
     for (int more = 0; more < row % 16; ++more) lines += fmt::format(",{}", row);
     lines += "]}\n";
   }
-  folder.options.vocab_size = count;
+  folder.options.format.vocab = count;
   return folder.open("rows.jsonl", lines);
 }
 

@@ -57,7 +57,7 @@ class DataFolder {
   const std::filesystem::path path = world().broadcast(own_.path());
   DatasetOptions options{.model_folder = "configs/tiny-llama",
                          .seq_len = 16,
-                         .vocab_size = 264,
+                         .format = {.vocab = 264},
                          .threads = 2,
                          .cache_folder = path / "cache"};
 };

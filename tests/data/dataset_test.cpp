@@ -64,6 +64,17 @@ class DatasetTest : public ::testing::Test, protected DataFolder {
   }
 };
 
+// Checkpoints hold it, and would no longer resume.
+TEST_F(DatasetTest, TheFingerprintOfTokensNeverChanges) {
+  options.seq_len = 4;
+  EXPECT_EQ(open("rows.jsonl", R"({"text": "hello"}
+{"input_ids": [1, 2, 3], "labels": [-100, 2, 3]})")
+                .fingerprint(),
+            0x1a32cbe2cbce9372);
+  options.pack = true;
+  EXPECT_EQ(open().fingerprint(), 0xb242a41cd910f7e3);
+}
+
 TEST_F(DatasetTest, ReadsRowsAndCountsWhatItChanges) {
   options.seq_len = 4;
   const Dataset dataset = open("rows.jsonl", R"({"input_ids": [1, 2, 3], "source": "web"}
@@ -145,7 +156,7 @@ TEST_F(DatasetTest, ExpandsGlobsInOrder) {
   EXPECT_THAT(refusal(), HasSubstr("** is not supported"));
   options.files = {path};
   EXPECT_THAT(refusal(), HasSubstr("is a folder"));
-  EXPECT_THAT(refusal_of("rows.csv", "text\na\n"), HasSubstr("rows.csv is not a known kind"));
+  EXPECT_THAT(refusal_of("rows.xlsx", "text\na\n"), HasSubstr("rows.xlsx is not a known kind"));
 }
 
 TEST_F(DatasetTest, SaysWhatAFileReallyIs) {
@@ -192,7 +203,7 @@ TEST_F(DatasetTest, NamesTheLineOfAFault) {
   for (const auto& [line, reason] : cases) {
     EXPECT_THAT(refusal_of("bad.jsonl", "{\"text\": \"fine\"}\r\n\r\n" + line), HasSubstr("bad.jsonl:3: " + reason));
   }
-  options.vocab_size = 200;
+  options.format.vocab = 200;
   EXPECT_THAT(refusal_of("bad.txt", "fine\n岩\n"), HasSubstr("bad.txt:2: the tokenizer gives token 229"));
   EXPECT_THAT(cached(".draft"), IsEmpty());
 }

@@ -157,7 +157,7 @@ TEST_F(TokenizerTest, ChunksOfADocumentGiveTheTokensOfTheWhole) {
 
   for (const Json& variant : expected().at("variants")) {
     load_variant(variant);
-    const DatasetOptions options{.model_folder = folder.path(), .vocab_size = 1000};
+    const DatasetOptions options{.model_folder = folder.path(), .format = {.vocab = 1000}};
     RowEncoder encoder(options);
     Ids joined;
     int chunks = 0;

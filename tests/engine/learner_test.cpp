@@ -26,7 +26,7 @@ Trace train(Device& device, const Recipe& recipe, int groups = 1) {
     for (int rank = 1; rank < groups; ++rank) {
       std::ranges::copy(draw_batches(step, rank, groups).passes, std::back_inserter(batches.passes));
     }
-    const StepResult result = trainee.learner.step(batches, 0.01);
+    const StepResult result = trainee.step(batches);
     trace.steps.insert(trace.steps.end(), {result.loss, result.grad_norm});
   }
   trace.weights = trainee.weights();
@@ -112,9 +112,9 @@ TEST(Learner, AccumulationSendsNoMoreThanTheStageRequires) {
     Trainee trainee(*device, {.shards = {.compute = DType::bf16, .zero_stage = stage},
                               .mesh = {stage == 0 ? world().size() : 1},
                               .model = untied});
-    trainee.learner.step(draw_batches(1), 0.01);
+    trainee.step(draw_batches(1));
     const int64_t before = trainee.mesh.bytes_sent();
-    trainee.learner.step(draw_batches(2), 0.01);
+    trainee.step(draw_batches(2));
 
     // For each element, in three passes: gathers of 2 bytes, and reductions of 4. Stage 3 needs the tables' weights
     // once a pass, and the rest twice.
@@ -136,7 +136,7 @@ TEST(Learner, RecomputationAndFreezingSaveWhatTheyShould) {
     recipe.model.layers = 40;
     recipe.model.windows.assign(40, 0);
     Trainee trainee(*meta, recipe);
-    trainee.learner.step(draw_batches(1, 0), 0.01);
+    trainee.step(draw_batches(1, 0));
     return std::pair(meta->held_at_peak()[static_cast<size_t>(Use::activations)], meta->flops());
   };
   const auto [none, none_flops] = cost({});
@@ -247,9 +247,9 @@ TEST(ShardedModel, UnannouncedAndUnusedGradientsAreSummedOnce) {
 TEST(Learner, RepeatedStepsTakeNoMoreMemory) {
   const auto device = open_cpu();
   Trainee trainee(*device, {{DType::bf16}});
-  for (int step = 0; step < 2; ++step) trainee.learner.step(draw_batches(1), 0.01);
+  for (int step = 0; step < 2; ++step) trainee.step(draw_batches(1));
   const int64_t peak = device->peak_bytes();
-  for (int step = 0; step < 5; ++step) trainee.learner.step(draw_batches(1), 0.01);
+  for (int step = 0; step < 5; ++step) trainee.step(draw_batches(1));
   EXPECT_EQ(device->peak_bytes(), peak);
 }
 
@@ -258,8 +258,8 @@ TEST(Learner, AnOverflowInFp16IsDoneAgainAtALowerScale) {
   StepBatches batches = draw_batches(1);
   batches.targets = 1;
   const auto device = open_cpu();
-  const StepResult wanted = Trainee(*device, {{DType::f32}}).learner.step(batches, 0.01);
-  const StepResult got = Trainee(*device, {{DType::f16}}).learner.step(batches, 0.01);
+  const StepResult wanted = Trainee(*device, {{DType::f32}}).step(batches);
+  const StepResult got = Trainee(*device, {{DType::f16}}).step(batches);
   EXPECT_NEAR(got.loss, wanted.loss, 1e-3 * wanted.loss);
   EXPECT_NEAR(got.grad_norm, wanted.grad_norm, 5e-3 * wanted.grad_norm);
 }
@@ -271,7 +271,7 @@ TEST(Learner, AllRanksSkipAStepThatIsNotFinite) {
     trainee.sharded.shards().back().weight.slice(0, 1).write(std::vector<float>{INFINITY});
   }
   const auto before = trainee.weights();
-  EXPECT_FALSE(std::isfinite(trainee.learner.step(draw_batches(1), 0.01).grad_norm));
+  EXPECT_FALSE(std::isfinite(trainee.step(draw_batches(1)).grad_norm));
   EXPECT_TRUE(trainee.weights() == before);
 }
 

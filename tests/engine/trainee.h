@@ -7,6 +7,8 @@
 #include <shale/engine/lora/apply.h>
 #include <shale/kernels/cpu/tasks.h>
 #include <shale/kernels/devices.h>
+#include <shale/models/decoder.h>
+#include <shale/optim/adamw.h>
 #include <shale/runtime/cpu/host_device.h>
 #include <shale/runtime/cpu/host_memory.h>
 #include <shale/runtime/cpu/processor.h>
@@ -81,13 +83,16 @@ struct Trainee {
       : ranks(recipe.alone ? device.connect(world())->group(world().rank(), 0, 1) : device.connect(world())),
         mesh(*ranks, recipe.mesh),
         store(device, *host, folder.path()),
-        model(recipe.model, false,
-              {mesh.partition().tensor, mesh.partition().expert, recipe.shards.weights == Place::disk}),
+        model(recipe.model, {{mesh.partition().tensor, mesh.partition().expert, recipe.shards.weights == Place::disk},
+                             false,
+                             recipe.model.tied}),
         sharded(adapted(model, recipe.lora), store, mesh, recipe.shards),
-        learner(model, sharded, {.eps = 1e-3}, recipe.recompute) {
+        learner(sharded, {adamw({.eps = 1e-3}), 1, recipe.recompute}) {
     fit_threads_to_cores(world());
-    for (WeightShard& shard : sharded.weights()) load_weights(shard, {}, 1);
+    sharded.fill(filler_from({}, 1));
   }
+
+  StepResult step(const StepBatches& batches) { return learner.step(model, batches, {0.01}); }
 
   // This rank's trained weights, by tensor and element.
   std::map<std::string, std::map<int64_t, float>> weights() const {

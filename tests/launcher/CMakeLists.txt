@@ -1,8 +1,13 @@
 shale_test(config SOURCES config_test.cpp LIBRARIES shale_launcher)
 
-shale_test(program SOURCES fit_test.cpp generate_test.cpp lora_test.cpp program_test.cpp LIBRARIES shale_io)
+shale_test(program SOURCES bert_test.cpp fit_test.cpp generate_test.cpp lora_test.cpp program_test.cpp vision_test.cpp
+           LIBRARIES shale_io)
 add_dependencies(program_test shale_program)
 
 shale_test(checkpoint SOURCES export_and_eval_test.cpp fault_test.cpp resume_test.cpp saved_files_test.cpp soak_test.cpp
            LIBRARIES shale_engine)
 add_dependencies(checkpoint_test shale_program)
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI REQUIRED COMPONENTS CXX)
+shale_test(library SOURCES library_test.cpp LIBRARIES shale_launcher MPI::MPI_CXX RANKS 4)

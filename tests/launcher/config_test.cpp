@@ -31,6 +31,7 @@ const std::string everything = R"(# No value here is a default.
 model:
   path: Qwen/Qwen3-4B  # A hub id.
   init: random
+  labels: [no, 1]
 data:
   train:
     - {path: a.jsonl, weight: 3}
@@ -43,6 +44,8 @@ data:
   columns: {text: "a: b", prompt: question}
   chat_template: tool_use
   template_variables: {think: False, word: "false", day: 26 Jul, more: [1, 2.0, "3", null, {a: "\"\n"}]}
+  mask_probability: 0.3
+  max_pixels: 4096
 
 train:
   steps: 10_000
@@ -56,6 +59,7 @@ train:
   time_limit_minutes: 1.5
   profile: true
   check_memory: false
+  freeze: visual
 optimizer:
   name: AdamW
   lr: 3e-4
@@ -64,6 +68,8 @@ optimizer:
   weight_decay: 0
   clip_norm: +2
   state: bf16
+  table_rule: sgd
+  table_lr: 0.5
 schedule: {name: wsd, warmup_steps: 1e2, decay_steps: 50, min_lr_ratio: 0.1}
 parallel: {zero_stage: 1, replicate: 2, tensor: 4, expert: 8, timeout_seconds: 30}
 offload: {params: host, optimizer: disk, dir: nvme}
@@ -80,15 +86,17 @@ output:
 
 void expect_everything(const Config& config) {
   using ::testing::FieldsAre;
-  EXPECT_THAT(config.model, FieldsAre("Qwen/Qwen3-4B", ModelInit::random));
+  EXPECT_THAT(config.model, FieldsAre("Qwen/Qwen3-4B", ModelInit::random, ElementsAre("no", "1")));
   EXPECT_THAT(
       config.data,
       FieldsAre(ElementsAre("a.jsonl", "b/*.txt"), ElementsAre(3, 0.5), ElementsAre("held-out.jsonl"), 0, 512, false,
                 true, ElementsAre(FieldsAre("prompt", "question"), FieldsAre("text", "a: b")), "tool_use",
-                R"({"think": false, "word": "false", "day": "26 Jul", "more": [1, 2.0, "3", null, {"a": "\"\n"}]})"));
+                R"({"think": false, "word": "false", "day": "26 Jul", "more": [1, 2.0, "3", null, {"a": "\"\n"}]})",
+                0.3, 4096));
   EXPECT_THAT(config.train, FieldsAre(10'000, std::nullopt, 7, 3, Precision::fp8, DeviceChoice::cuda,
-                                      Recompute::selective, INT64_MAX, 9, 1.5, true, false));
-  EXPECT_THAT(config.optimizer, FieldsAre(3e-4, ElementsAre(0.8, 0.99), 1e-6, 0, 2, OptimizerState::bf16));
+                                      Recompute::selective, INT64_MAX, 9, 1.5, true, false, ElementsAre("visual")));
+  EXPECT_THAT(config.optimizer,
+              FieldsAre(3e-4, ElementsAre(0.8, 0.99), 1e-6, 0, 2, OptimizerState::bf16, "adamw", SparseRule::sgd, 0.5));
   EXPECT_THAT(config.schedule, FieldsAre(ScheduleName::wsd, 100, 50, 0.1));
   EXPECT_THAT(config.parallel, FieldsAre(1, 2, 4, 8, 30));
   EXPECT_THAT(config.generate, FieldsAre(9, 0.5, 0, 0.25, 1.5, ElementsAre(7), 3, ElementsAre("a: b?")));

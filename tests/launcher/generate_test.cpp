@@ -11,13 +11,6 @@ using ::testing::AllOf;
 using ::testing::FieldsAre;
 using ::testing::HasSubstr;
 
-std::vector<json> lines_of(const fs::path& file) {
-  std::ifstream stream(file);
-  std::vector<json> lines;
-  for (std::string line; std::getline(stream, line);) lines.push_back(json::parse(line));
-  return lines;
-}
-
 std::vector<json> answers(const std::string& family, int ranks, const Words& settings) {
   const Scratch scratch;
   run_to_success(mpirun(ranks), Words{"generate", reference / family / "run.yaml", "--prompts",
@@ -36,7 +29,10 @@ TEST(Generate, GivesTheGreedyTokensOfTransformersOnAnyLayout) {
                                                 {"qwen3", 4, {"parallel.tensor=2", "parallel.zero_stage=0"}},
                                                 {"qwen3_moe", 4, {"parallel.tensor=4", "train.micro_batch=100"}},
                                                 {"qwen3_moe", 2, {"parallel.expert=2", "generate.batch=4"}},
-                                                {"mixtral", 2, {"parallel.tensor=2", "offload.params=disk"}}}) {
+                                                {"mixtral", 2, {"parallel.tensor=2", "offload.params=disk"}},
+                                                {"llava", 2, {"generate.batch=2"}},
+                                                {"qwen3_vl", 3, {"generate.batch=2"}},
+                                                {"qwen3_vl_moe", 2, {"parallel.tensor=2", "offload.params=disk"}}}) {
     EXPECT_EQ(answers(family, ranks, settings), lines_of(reference / family / "answers.jsonl"))
         << family << " on " << ranks;
   }

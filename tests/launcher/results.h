@@ -36,6 +36,22 @@ inline WeightsByName read_weights(const std::filesystem::path& folder) {
   return weights;
 }
 
+inline std::vector<nlohmann::json> lines_of(const std::filesystem::path& file) {
+  std::ifstream stream(file);
+  std::vector<nlohmann::json> lines;
+  for (std::string line; std::getline(stream, line);) lines.push_back(nlohmann::json::parse(line));
+  return lines;
+}
+
+// The settings that name a copy of a family's model, with some of its config replaced.
+inline Words changed_model(const std::string& family, const Scratch& scratch, const nlohmann::json& changes) {
+  std::filesystem::copy(reference / family / "model", scratch / "changed");
+  auto config = nlohmann::json::parse(contents_of(scratch / "changed/config.json"));
+  config.merge_patch(changes);
+  scratch.write("changed/config.json", config.dump());
+  return {"model.path=" + (scratch / "changed").string()};
+}
+
 struct Step {
   int64_t step;
   double loss;
@@ -124,10 +140,13 @@ inline void expect_reference_result(const std::string& family, const std::filesy
   WeightsByName expected = sum_of(before, read_weights(reference / family / "update"));
   const WeightsByName exported = read_weights(output / "model");
   // A tied head may be exported a second time, but never with stale values.
-  if (exported.contains("lm_head.weight")) expected.emplace("lm_head.weight", expected.at("model.embed_tokens.weight"));
+  if (exported.contains("lm_head.weight") && !expected.contains("lm_head.weight")) {
+    expected.emplace("lm_head.weight", expected.at("model.embed_tokens.weight"));
+  }
   expect_weights(exported, expected, before, tolerance);
 
-  for (const char* file : {"config.json", "generation_config.json"}) {
+  for (const char* file : {"config.json", "generation_config.json", "preprocessor_config.json"}) {
+    if (!std::filesystem::exists(reference / family / "model" / file)) continue;
     EXPECT_EQ(nlohmann::json::parse(contents_of(output / "model" / file)),
               nlohmann::json::parse(contents_of(reference / family / "model" / file)));
   }

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
+#include <shale/models/architecture.h>
 #include <shale/models/decoder_config.h>
 
 #include "support/errors.h"
@@ -14,7 +15,8 @@ using ::testing::HasSubstr;
 DecoderConfig read(const Json& config) {
   const Scratch scratch;
   scratch.write("config.json", config.dump());
-  return read_decoder_config(scratch.path());
+  read_architecture(scratch.path());
+  return read_decoder_config(JsonFields(scratch / "config.json"), config["model_type"].get<std::string>());
 }
 
 TEST(DecoderConfig, MeansWhatItMeansToTransformers) {
@@ -45,7 +47,7 @@ TEST(DecoderConfig, MeansWhatItMeansToTransformers) {
 TEST(DecoderConfig, RefusesByName) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {R"("model_type": null)", "model_type is null: it is required"},
-      {R"("model_type": "gemma")", "model_type is \"gemma\": the supported types are llama, mistral, qwen2, qwen3"},
+      {R"("model_type": "gemma")", "model_type is \"gemma\": the supported types are bert, llama, llava, mistral"},
       {R"("architectures": ["Qwen2ForSequenceClassification"])", "architectures is [\"Qwen2ForSeq"},
       {R"("hidden_act": "gelu")", "hidden_act is \"gelu\""},
       {R"("attention_dropout": 0.1)", "attention_dropout is 0.1"},

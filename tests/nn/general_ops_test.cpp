@@ -162,6 +162,17 @@ TEST_P(GeneralOps, PermutingSlicingAndJoining) {
         });
   }
   for (const int64_t dimension : {0, 1, 2}) {
+    const std::array chosen{3, 0, 3};
+    Shape shorter = shape;
+    shorter[dimension] = 3;
+    check_one(
+        "index_select", shape, [&](const Variable& x) { return index_select(x, dimension, chosen); },
+        [&](const Doubles& x) {
+          return tabulate(shorter, [&](Shape i) {
+            i[dimension] = chosen.at(i[dimension]);
+            return x[place(shape, i)];
+          });
+        });
     Shape longer = shape;
     longer[dimension] += 2;
     const auto forward = [&](const Variable& x) { return concat({slice(x, dimension, 1, 2), x}, dimension); };

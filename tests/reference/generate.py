@@ -169,7 +169,7 @@ def summed_loss(model: torch.nn.Module, row: Row) -> tuple[torch.Tensor, int]:
     return loss, count
 
 
-def train(model: torch.nn.Module, case: Case, rows: list[Row]) -> list[dict[str, float]]:
+def train(model: torch.nn.Module, case: Case, rows: list[Row], loss_of: Any = summed_loss) -> list[dict[str, float]]:
     batches = [rows[start : start + GLOBAL_BATCH] for start in range(0, ROWS, GLOBAL_BATCH)] * case.epochs
     parameters = list(model.parameters())
     groups: list[dict[str, Any]] = [
@@ -182,7 +182,7 @@ def train(model: torch.nn.Module, case: Case, rows: list[Row]) -> list[dict[str,
 
     metrics = []
     for step, batch in enumerate(batches, 1):
-        losses, counts = zip(*(summed_loss(model, row) for row in batch), strict=True)
+        losses, counts = zip(*(loss_of(model, row) for row in batch), strict=True)
         loss = torch.stack(losses).sum() / sum(counts)
         optimizer.zero_grad()
         loss.backward()

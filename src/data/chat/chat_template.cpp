@@ -5,6 +5,7 @@
 
 #include <shale/data/chat/chat_template.h>
 #include <shale/data/chat/coverage.h>
+#include <shale/data/chat/jinja/text.h>
 #include <shale/data/chat/sources.h>
 #include <shale/data/chat/turns.h>
 #include <shale/data/tokenizer/tokenizer.h>
@@ -166,6 +167,23 @@ Row encode_chat(const RenderedChat& chat, Encoder& encoder, int64_t* dropped) {
     const int64_t end = larger(ends[i], begin + 1);
     while (target != chat.targets.end() && target->second <= begin) ++target;
     row.labels.push_back(target != chat.targets.end() && target->first < end ? row.ids[i] : no_target);
+  }
+  return row;
+}
+
+Row encode_chat_with_ends(RenderedChat chat, Encoder& encoder, int32_t end_of_text, int64_t* dropped) {
+  // A space after the reply belongs to the next turn's first token, which must not be learned.
+  for (auto& [begin, end] : chat.targets) {
+    end = begin + std::ssize(jinja::strip(std::string_view(chat.text).substr(begin, end - begin), jinja::Side::right));
+  }
+  std::erase_if(chat.targets, [](const auto& range) { return range.first == range.second; });
+  Row row = encode_chat(chat, encoder, dropped);
+  for (int64_t end = std::ssize(row.ids); end > 0; --end) {
+    const bool ends_reply =
+        row.labels[end - 1] != no_target && (end == std::ssize(row.ids) || row.labels[end] == no_target);
+    if (!ends_reply || row.ids[end - 1] == end_of_text) continue;
+    row.ids.insert(row.ids.begin() + end, end_of_text);
+    row.labels.insert(row.labels.begin() + end, end_of_text);
   }
   return row;
 }

@@ -24,6 +24,8 @@ struct RenderedChat {
   std::string text;
   // Byte ranges [first, second) of the text, in order and apart.
   std::vector<std::pair<int64_t, int64_t>> targets;
+  // Whether the template writes nothing after a reply that a model could stop at.
+  bool open_ended = false;
 };
 
 // A model's chat template, rendered as transformers does. Copies share it, and const methods are thread-safe.
@@ -52,5 +54,8 @@ class ChatTemplate {
 // Adds no BOS or EOS: the template writes its own. A token is a target if any of its bytes is. What the tokenizer had
 // to drop, as Encoder::encode counts it, is added to `dropped`.
 Row encode_chat(const RenderedChat& chat, Encoder& encoder, int64_t* dropped = nullptr);
+
+// For an open-ended chat: the same tokens, with `end_of_text` put in as a target after the words of each reply.
+Row encode_chat_with_ends(RenderedChat chat, Encoder& encoder, int32_t end_of_text, int64_t* dropped = nullptr);
 
 }  // namespace shale

@@ -137,6 +137,7 @@ TurnStyle TurnStyle::learn(const Render& render, std::string_view eos_token) {
       (as_parts ? style.shows_parts : style.shows_strings) = shown;
       if (is_spare) break;
       if (!shown) throw InputError("it does not show the content of a plain conversation");
+      style.open_ended = strip(sample.text, Side::right).ends_with(sample_contents[3]);
       style.headers = learn_headers(sample, render(sample_messages(1, as_parts), true).text, eos_token);
       style.obstacle.clear();
     } catch (const InputError& error) {
@@ -167,7 +168,7 @@ RenderedChat mark_targets(Rendering rendering, const jinja::Template& source, co
     Targets targets = source.has_generation_blocks()
                           ? generation_blocks(rendering, first_target_message)
                           : assistant_turns(rendering, style, messages, first_target_message);
-    return {std::move(rendering.text), std::move(targets)};
+    return {std::move(rendering.text), std::move(targets), style.open_ended};
   } catch (const InputError& error) {
     throw InputError(
         "{}: cannot tell which text is the assistant's: {}; set data.chat_template to a copy of the template whose "

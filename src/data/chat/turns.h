@@ -17,6 +17,8 @@ struct TurnStyle {
   // Whether it shows content that is a string, and content that is a list of parts.
   bool shows_strings = false;
   bool shows_parts = false;
+  // Whether only white space follows the last reply.
+  bool open_ended = false;
   // What an assistant's turn may start with that the model is given and does not write, longest first.
   std::vector<std::string> headers;
   // If not empty, why the turns cannot be found without generation blocks.

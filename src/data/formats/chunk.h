@@ -33,7 +33,14 @@ struct Chunk {
   std::string file;
   Place place;
   std::string text;
+  // The file's, as an absolute path.
+  std::string folder;
 };
+
+// Where the relative paths in a data file start.
+inline std::filesystem::path folder_of(const std::filesystem::path& file) {
+  return std::filesystem::absolute(file).parent_path();
+}
 
 // Gives the chunks of one file in order, and then nothing.
 using ChunkReader = std::function<std::optional<Chunk>()>;

@@ -26,7 +26,8 @@ struct Compression {
 
 constexpr std::string_view parquet = ".parquet";
 constexpr std::array formats{Format{".jsonl", open_json_rows}, Format{".ndjson", open_json_rows},
-                             Format{".json", open_json_rows},  Format{".txt", open_plain_text},
+                             Format{".json", open_json_rows},  Format{".csv", open_csv},
+                             Format{".tsv", open_tsv},         Format{".txt", open_plain_text},
                              Format{".md", open_plain_text},   Format{parquet, open_json_rows}};
 constexpr std::array compressions{Compression{"", read_plain}, Compression{".gz", read_gzip},
                                   Compression{".zst", read_zstd}, Compression{".zstd", read_zstd}};

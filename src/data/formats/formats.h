@@ -19,6 +19,8 @@ ChunkReader open_data_file(const std::filesystem::path& file, RowEncoder& encode
 
 // The formats. A new one is a function like these, and a row in the table of formats.cpp.
 ChunkReader open_json_rows(std::shared_ptr<TextReader> text, RowEncoder& encoder);
+ChunkReader open_csv(std::shared_ptr<TextReader> text, RowEncoder& encoder);
+ChunkReader open_tsv(std::shared_ptr<TextReader> text, RowEncoder& encoder);
 ChunkReader open_plain_text(std::shared_ptr<TextReader> reader, RowEncoder& encoder);
 
 }  // namespace shale

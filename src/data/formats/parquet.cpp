@@ -7,7 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include <dlfcn.h>
 #include <fcntl.h>
+#include <link.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -33,7 +35,14 @@ std::pair<Stream, Stream> make_pipe() {
 
 fs::path reader_program() {
   const char* chosen = std::getenv("SHALE_PARQUET");
-  return chosen != nullptr ? chosen : fs::canonical("/proc/self/exe").replace_filename("shale-parquet");
+  if (chosen != nullptr) return chosen;
+  // This code is in the program, whose name may not be a path, or in the library.
+  Dl_info unused{};
+  link_map* self = nullptr;
+  dladdr1(reinterpret_cast<void*>(&reader_program), &unused, reinterpret_cast<void**>(&self), RTLD_DL_LINKMAP);
+  const fs::path folder = fs::canonical(*self->l_name != '\0' ? self->l_name : "/proc/self/exe").parent_path();
+  const fs::path installed = folder.parent_path() / "bin/shale-parquet";
+  return fs::exists(installed) ? installed : folder / "shale-parquet";
 }
 
 class Parquet : public ByteSource {

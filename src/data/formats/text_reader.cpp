@@ -78,7 +78,7 @@ void TextReader::append(std::string_view bytes) {
 Chunk TextReader::take(size_t size) {
   place_.file_bytes = bytes_->file_offset() - file_offset_;
   file_offset_ += place_.file_bytes;
-  Chunk chunk{.file = file_, .place = place_, .text = text_.substr(0, size)};
+  Chunk chunk{.file = file_, .place = place_, .text = text_.substr(0, size), .folder = folder_of(file_)};
   place_.first_line = line_at(size);
   place_.starts_file = false;
   text_.erase(0, size);

@@ -19,6 +19,7 @@ class TextReader {
   TextReader(std::filesystem::path file, std::unique_ptr<ByteSource> bytes)
       : file_(std::move(file)), bytes_(std::move(bytes)) {}
 
+  const std::filesystem::path& file() const { return file_; }
   // The start of the text that is still to come.
   std::string_view peek();
   // Even an empty file has one chunk.

@@ -17,6 +17,7 @@ struct PatchGrid {
   int32_t columns = 0;
 
   int64_t size() const { return int64_t{rows} * columns; }
+  bool operator==(const PatchGrid&) const = default;
 };
 
 // How a model takes pictures. A family sets the first part from its config, and the rest to its published values.
@@ -47,18 +48,29 @@ struct PictureFormat {
   // Takes the second part from the folder's processor, if it has one. Refuses one that does anything else.
   void read_processor(const std::filesystem::path& model_folder);
 
+  // Every setting, as text to hash.
+  std::string settings() const;
+
   int64_t patch_values() const { return int64_t{3} * frames * patch * patch; }
   int64_t tokens_of(PatchGrid grid) const { return grid.size() / (int64_t{merge} * merge) + extra_tokens; }
 };
 
 // A row's picture, which has not been read yet.
 struct PictureFile {
+  // Decodes the whole file, to find its faults, its grid and its digest. A fault is an InputError that names it.
+  static PictureFile examine(const std::filesystem::path& file, const PictureFormat& format);
+
   // Absolute.
   std::string path;
   // Where its tokens start.
   int32_t first_token = 0;
   PatchGrid grid;
+  // Of the file's bytes.
+  uint64_t digest = 0;
 };
+
+// What PictureFile::digest would be now. Nothing is decoded.
+uint64_t digest_of_picture(const std::filesystem::path& file);
 
 struct Picture {
   // Throws an InputError that names the file, if it is no longer as it was.

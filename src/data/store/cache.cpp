@@ -1,9 +1,7 @@
 #include <algorithm>
 #include <cstdlib>
-#include <ctime>
 
-#include <sys/stat.h>
-#include <xxhash.h>
+#include <fmt/format.h>
 
 #include <shale/data/formats/formats.h>
 #include <shale/data/progress.h>
@@ -16,40 +14,15 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise this whenever the same inputs would give another store.
-constexpr int store_version = 4;
+constexpr int store_version = 5;
 
 // The files of a model that have a say in its tokens.
 constexpr std::array model_files{"tokenizer.json", "tokenizer_config.json", "config.json"};
 
-// File times are coarse: a file changed this recently may change again and keep its time.
-constexpr std::time_t fresh_seconds = 2;
-
-constexpr size_t hash_digits = 32;
-
-std::string hash(std::string_view bytes) {
-  const XXH128_hash_t bits = XXH3_128bits(bytes.data(), bytes.size());
-  return fmt::format("{:016x}{:016x}", bits.high64, bits.low64);
-}
-
-// A note is a key and the key's own hash, so that a damaged one is not believed.
-std::optional<std::string> read_note(const fs::path& note) {
-  try {
-    const std::string text = read_file(note, 2 * hash_digits);
-    const std::string key = text.substr(0, hash_digits);
-    if (text == key + hash(key)) return key;
-  } catch (const Error&) {
-    // There is none yet.
-  }
-  return std::nullopt;
-}
-
-void write_note(const fs::path& note, const std::string& key) {
-  try {
-    fs::create_directories(note.parent_path());
-    write_file(note, key + hash(key));
-  } catch (const std::runtime_error&) {
-    // A note only saves time, and a cache that cannot be written may still hold the store.
-  }
+std::string format_settings(const RowFormat& format) {
+  return fmt::format("{} {} {} {} [{:?}] {}", static_cast<int>(format.task), format.vocab, format.most_tokens,
+                     format.token_types, fmt::join(format.labels, " "),
+                     format.pictures ? format.pictures->settings() : "");
 }
 
 std::string chat_fingerprint(const DatasetOptions& options) {
@@ -80,57 +53,55 @@ fs::path token_cache_folder(const DatasetOptions& options) {
   return (options.cache_folder.empty() ? default_cache_folder() : options.cache_folder) / "tokens";
 }
 
-StoreInputs::StoreInputs(const DatasetOptions& options)
-    : settings_(fmt::format("{} {} {} {} {}", store_version, options.seq_len, options.vocab_size, options.pack,
-                            options.held_out_share)),
-      data_files_(find_data_files(options.files)) {
+std::vector<fs::path> store_files(const std::string& key, const DatasetOptions& options) {
+  const fs::path cache = token_cache_folder(options);
+  std::vector<fs::path> files{cache / (key + ".tokens")};
+  if (options.held_out_share > 0) files.push_back(cache / (key + ".held-out.tokens"));
+  return files;
+}
+
+StoreInputs::StoreInputs(const DatasetOptions& options, std::vector<fs::path> data_files, std::string_view other_rows)
+    : settings_(fmt::format("{} {} {} {} {} {} {}", store_version, options.seq_len, options.pack,
+                            options.held_out_share, options.mask_probability, format_settings(options.format),
+                            other_rows)),
+      data_files_(std::move(data_files)) {
   for (const auto& [field, column] : options.columns) settings_ += fmt::format(" {}={:?}", field, column);
-  settings_ += ' ' + hash(chat_fingerprint(options));
+  settings_ += ' ' + hash_text(chat_fingerprint(options));
   for (const fs::path& file : data_files_) {
     settings_ += ' ' + extensions_of(file);
-    inputs_.push_back(examine(file));
+    // The same rows name other pictures from another folder.
+    if (options.format.pictures) settings_ += fmt::format(" {:?}", folder_of(file).native());
+    inputs_.push_back({file, Stamp::of(file)});
   }
   for (const char* name : model_files) {
     if (!fs::exists(options.model_folder / name)) continue;
     settings_ += fmt::format(" {}", name);
-    inputs_.push_back(examine(options.model_folder / name));
+    inputs_.push_back({options.model_folder / name, Stamp::of(options.model_folder / name)});
   }
-}
-
-StoreInputs::Input StoreInputs::examine(const fs::path& file) {
-  const int64_t size = File(file).size();
-  // The time of the last change, unlike that of the last write, cannot be set back.
-  struct stat status{};
-  if (::stat(file.c_str(), &status) != 0) throw InputError("{} was removed while it was read", file.native());
-  return {.file = file,
-          .stamp =
-              fmt::format("{} {} {} {}.{} {}.{}", fs::absolute(file).native(), size, status.st_ino,
-                          status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec),
-          .fresh = std::time(nullptr) - status.st_ctim.tv_sec <= fresh_seconds};
 }
 
 std::string StoreInputs::key(const fs::path& cache) const {
   std::string stamps = settings_;
-  for (const Input& input : inputs_) stamps += '\n' + input.stamp;
-  const fs::path note = cache / (hash(stamps) + ".key");
-  if (const std::optional<std::string> known = read_note(note)) return *known;
+  for (const Input& input : inputs_) stamps += '\n' + input.stamp.text;
+  if (const std::optional<std::string> known = read_note(cache, stamps)) return *known;
 
   const std::string key = hash_contents();
   check_unchanged();
-  if (std::ranges::none_of(inputs_, &Input::fresh)) write_note(note, key);
+  const auto was_settled = [&](const Input& input) { return input.stamp.settled_by(started_); };
+  if (std::ranges::all_of(inputs_, was_settled)) write_note(cache, stamps, key);
   return key;
 }
 
 std::string StoreInputs::hash_contents() const {
   Progress progress("reading", data_files_);
-  std::string key = hash(settings_);
+  std::string key = hash_text(settings_);
   for (const Input& input : inputs_) {
     const File file(input.file);
     const int64_t size = file.size();
-    key = hash(key + std::to_string(size));
+    key = hash_text(key + std::to_string(size));
     for (int64_t at = 0; at < size; at += mib) {
       const std::string block = file.read(at, smaller(mib, size - at));
-      key = hash(key + hash(block));
+      key = hash_text(key + hash_text(block));
       progress.advance(std::ssize(block));
     }
   }
@@ -139,7 +110,7 @@ std::string StoreInputs::hash_contents() const {
 
 void StoreInputs::check_unchanged() const {
   for (const Input& input : inputs_) {
-    if (examine(input.file).stamp == input.stamp) continue;
+    if (Stamp::of(input.file).text == input.stamp.text) continue;
     throw InputError("{} changed while it was read; start again once it is complete", input.file.native());
   }
 }

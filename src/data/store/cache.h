@@ -5,16 +5,22 @@
 #include <vector>
 
 #include <shale/data/dataset.h>
+#include <shale/data/store/stamps.h>
 
 namespace shale {
 
 // Where this rank keeps token stores.
 std::filesystem::path token_cache_folder(const DatasetOptions& options);
 
-// Everything that decides the contents of a token store.
+// The store of the training rows, and then that of the held-out rows if any are asked for.
+std::vector<std::filesystem::path> store_files(const std::string& key, const DatasetOptions& options);
+
+// Everything that decides the contents of a token store, but for the pictures that its rows name.
 class StoreInputs {
  public:
-  explicit StoreInputs(const DatasetOptions& options);
+  // `other_rows` is a hash of rows that come from no file.
+  StoreInputs(const DatasetOptions& options, std::vector<std::filesystem::path> data_files,
+              std::string_view other_rows = {});
 
   const std::vector<std::filesystem::path>& data_files() const { return data_files_; }
 
@@ -28,14 +34,12 @@ class StoreInputs {
  private:
   struct Input {
     std::filesystem::path file;
-    // Changes whenever the file does, unless it was just `fresh`.
-    std::string stamp;
-    bool fresh;
+    Stamp stamp;
   };
-  static Input examine(const std::filesystem::path& file);
 
   std::string hash_contents() const;
 
+  std::time_t started_ = std::time(nullptr);
   std::string settings_;
   std::vector<std::filesystem::path> data_files_;
   std::vector<Input> inputs_;

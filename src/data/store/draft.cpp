@@ -72,11 +72,11 @@ void Draft::flush() {
   buffer_.clear();
 }
 
-void Draft::publish() {
+void Draft::publish_as(const fs::path& name) {
   flush();
   in_cache([&] {
     file_.sync();
-    if (!fs::exists(destination_)) fs::rename(file_.path(), destination_);
+    if (!fs::exists(name)) fs::rename(file_.path(), name);
   });
 }
 

@@ -18,7 +18,9 @@ class Draft {
   void append(Draft& other);
 
   // Gives the file its name. If another job was faster, its file stays, since that job may be reading it.
-  void publish();
+  void publish() { publish_as(destination_); }
+  // For a name that is known only at the end. It must be in the same folder.
+  void publish_as(const std::filesystem::path& name);
 
  private:
   void flush();

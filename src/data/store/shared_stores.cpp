@@ -2,6 +2,9 @@
 
 #include <malloc.h>
 
+#include <shale/data/formats/formats.h>
+#include <shale/data/source_rows.h>
+#include <shale/data/store/picture_list.h>
 #include <shale/data/store/shared_stores.h>
 #include <shale/data/tokenize.h>
 
@@ -50,24 +53,25 @@ void look_for(std::optional<TokenStore>& store, const fs::path& file, bool writt
   });
 }
 
-}  // namespace
-
-std::vector<TokenStore> open_stores(const DatasetOptions& options, const World& world) {
-  fs::path cache;
-  std::optional<StoreInputs> inputs;
+// Collective. Only rank 0 calls `find_key`. `make` is collective too, and gives rank 0 the key of what it has stored.
+std::vector<TokenStore> find_or_make(const std::function<std::string(const fs::path& cache)>& find_key,
+                                     const std::function<std::string(const std::string& key)>& make,
+                                     const DatasetOptions& options, const World& world) {
   std::string key;
+  std::string whole_key;
   world.together([&] {
-    cache = token_cache_folder(options);
-    if (world.rank() == 0) key = inputs.emplace(options).key(cache);
+    const fs::path cache = token_cache_folder(options);
+    if (world.rank() != 0) return;
+    key = find_key(cache);
+    whole_key = options.format.pictures ? key_with_pictures(cache, key) : key;
   });
-  key = world.broadcast(key);
-  std::vector<fs::path> files{cache / (key + ".tokens")};
-  if (options.held_out_share > 0) files.push_back(cache / (key + ".held-out.tokens"));
+  std::vector<fs::path> files = store_files(world.broadcast(whole_key), options);
 
   std::vector<std::optional<TokenStore>> found(files.size());
   for (size_t at = 0; at < files.size(); ++at) look_for(found[at], files[at], false, world);
   if (world.broadcast(found.front() && found.back() ? "found" : "").empty()) {
-    tokenize_files(inputs, files, options, world);
+    files = store_files(world.broadcast(make(key)), options);
+    for (std::optional<TokenStore>& store : found) store.reset();
     // The tokenizer was many small blocks, which the allocator would keep for the whole run.
     malloc_trim(0);
   }
@@ -85,6 +89,25 @@ std::vector<TokenStore> open_stores(const DatasetOptions& options, const World& 
     stores.push_back(*std::move(store));
   }
   return stores;
+}
+
+}  // namespace
+
+std::vector<TokenStore> open_stores(const DatasetOptions& options, const World& world) {
+  std::optional<StoreInputs> inputs;
+  return find_or_make(
+      [&](const fs::path& cache) { return inputs.emplace(options, find_data_files(options.files)).key(cache); },
+      [&](const std::string& key) { return tokenize_files(inputs, key, options, world); }, options, world);
+}
+
+std::vector<TokenStore> open_stores(const RowSource& source, const DatasetOptions& options, const World& world) {
+  const std::string rows = agreed_hash(source, options, world);
+  const auto make = [&](std::string key) {
+    world.on_first_rank([&] { key = store_source(source, rows, key, options); });
+    return key;
+  };
+  return find_or_make([&](const fs::path& cache) { return StoreInputs(options, {}, rows).key(cache); }, make, options,
+                      world);
 }
 
 }  // namespace shale

@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include <xxhash.h>
 
-#include <shale/data/bytes.h>
+#include <shale/data/row_bytes.h>
 #include <shale/data/store/token_store.h>
 #include <shale/runtime/error.h>
 
@@ -16,7 +17,19 @@ struct Entry {
   int32_t label_count;
   int32_t start_count;
   int32_t next_label;
+  int32_t extra_bytes;
   uint32_t row_checksum;
+};
+
+// What goes into the hash of the rows beside their tokens. Checkpoints hold that hash, so this must never change.
+struct Identity {
+  int64_t earlier_token_bytes;
+  int32_t tokens;
+  int32_t targets;
+  int32_t label_count;
+  int32_t start_count;
+  int32_t next_label;
+  uint32_t token_checksum;
 };
 
 struct Footer {
@@ -48,34 +61,47 @@ constexpr int64_t entries_per_read = 128;
 
 }  // namespace
 
-void TokenStoreWriter::add(const Row& row) {
-  const std::vector<int32_t> targets = row.targets();
-  const RowSize size{.tokens = static_cast<int32_t>(row.ids.size()),
-                     .targets = static_cast<int32_t>(std::ssize(targets) - std::ranges::count(targets, no_target))};
-  const std::string bytes =
+void TokenStoreWriter::add(const Row& row, RowSize size) {
+  std::string bytes =
       std::string(bytes_of_array(row.ids)).append(bytes_of_array(row.labels)).append(bytes_of_array(row.starts));
+  const int64_t token_bytes = std::ssize(bytes);
+  const Identity identity{.earlier_token_bytes = std::exchange(token_bytes_, token_bytes_ + token_bytes),
+                          .tokens = size.tokens,
+                          .targets = size.targets,
+                          .label_count = static_cast<int32_t>(row.labels.size()),
+                          .start_count = static_cast<int32_t>(row.starts.size()),
+                          .next_label = row.next_label,
+                          .token_checksum = static_cast<uint32_t>(checksum(bytes))};
+  totals_.rows_hash = hash_extras(row, checksum(bytes, checksum(bytes_of(identity), totals_.rows_hash)));
+
+  if (has_extras(row)) put_extras(bytes, row);
   const Entry entry{.offset = rows_.size(),
                     .size = size,
-                    .label_count = static_cast<int32_t>(row.labels.size()),
-                    .start_count = static_cast<int32_t>(row.starts.size()),
+                    .label_count = identity.label_count,
+                    .start_count = identity.start_count,
                     .next_label = row.next_label,
+                    .extra_bytes = static_cast<int32_t>(std::ssize(bytes) - token_bytes),
                     .row_checksum = static_cast<uint32_t>(checksum(bytes))};
   rows_.append(bytes);
   append_sealed(index_, entry, totals_.rows);
 
-  totals_.rows_hash = checksum(bytes, checksum(bytes_of(entry), totals_.rows_hash));
   ++totals_.rows;
   totals_.tokens += size.tokens;
   totals_.targets += size.targets;
   totals_.longest_row = larger(totals_.longest_row, size.tokens);
   totals_.rows_without_targets += size.targets == 0 ? 1 : 0;
+  totals_.pictures += std::ssize(row.pictures);
+  if (size.picture_tokens * totals_.densest_tokens > totals_.densest_picture_tokens * size.tokens) {
+    totals_.densest_picture_tokens = size.picture_tokens;
+    totals_.densest_tokens = size.tokens;
+  }
 }
 
-void TokenStoreWriter::publish() {
+void TokenStoreWriter::publish_as(const std::filesystem::path& file) {
   const Footer footer{.totals = totals_, .index_offset = rows_.size()};
   rows_.append(index_);
   append_sealed(rows_, footer, rows_.size());
-  rows_.publish();
+  rows_.publish_as(file);
 }
 
 TokenStore::TokenStore(const std::filesystem::path& file) : file_(file) {
@@ -100,13 +126,15 @@ std::optional<TokenStore> TokenStore::open(const std::filesystem::path& file) {
 Row TokenStore::row(int64_t index) const {
   const auto entry = unseal<Entry>(read_index(index, 1), index);
   const int64_t values = int64_t{entry.size.tokens} + entry.label_count + entry.start_count;
-  const std::string bytes = file_.read(entry.offset, values * int64_t{sizeof(int32_t)});
+  const std::string bytes = file_.read(entry.offset, values * int64_t{sizeof(int32_t)} + entry.extra_bytes);
   if (static_cast<uint32_t>(checksum(bytes)) != entry.row_checksum) discard();
   ByteReader reader(bytes);
-  return {.ids = reader.take_array<std::vector<int32_t>>(entry.size.tokens),
+  Row row{.ids = reader.take_array<std::vector<int32_t>>(entry.size.tokens),
           .labels = reader.take_array<std::vector<int32_t>>(entry.label_count),
           .starts = reader.take_array<std::vector<int32_t>>(entry.start_count),
           .next_label = entry.next_label};
+  if (entry.extra_bytes > 0) take_extras(reader, row);
+  return row;
 }
 
 std::vector<RowSize> TokenStore::sizes_of(std::span<const int64_t> indices) const {

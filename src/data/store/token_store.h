@@ -5,8 +5,8 @@
 #include <shale/data/row.h>
 #include <shale/data/store/draft.h>
 
-// Rows on disk: each row's ids, labels and starts, then an index with an entry for each row, then a footer. Every part
-// has a checksum, which is checked whenever it is read.
+// Rows on disk: each row's ids, labels, starts and any extras, then an index with an entry for each row, then a footer.
+// Every part has a checksum, which is checked whenever it is read.
 namespace shale {
 
 struct StoreTotals {
@@ -15,6 +15,10 @@ struct StoreTotals {
   int64_t targets = 0;
   int64_t longest_row = 0;
   int64_t rows_without_targets = 0;
+  int64_t pictures = 0;
+  // The row that has the largest share of picture tokens.
+  int64_t densest_picture_tokens = 0;
+  int64_t densest_tokens = 1;
   // Of all rows, in order.
   uint64_t rows_hash = 0;
 
@@ -22,6 +26,8 @@ struct StoreTotals {
   int64_t cut_rows = 0;
   int64_t cut_tokens = 0;
   int64_t longest_cut_row = 0;
+  int64_t cut_pictures = 0;
+  int64_t rows_to_mask = 0;
   int64_t packed_documents = 0;
   int64_t split_documents = 0;
   int64_t empty_rows = 0;
@@ -36,14 +42,16 @@ class TokenStoreWriter {
   explicit TokenStoreWriter(const std::filesystem::path& file) : rows_(file), index_(file) {}
 
   StoreTotals& totals() { return totals_; }
-  void add(const Row& row);
+  void add(const Row& row, RowSize size);
   // Only now does the file appear.
-  void publish();
+  void publish_as(const std::filesystem::path& file);
 
  private:
   Draft rows_;
   Draft index_;
   StoreTotals totals_;
+  // Of the rows so far, without their extras.
+  int64_t token_bytes_ = 0;
 };
 
 // Holds nothing in memory, and threads may share it. On finding damage it removes the file, so that the next start

@@ -38,6 +38,21 @@ struct Tokenizer {
   std::vector<int32_t> suffix;
   std::optional<int32_t> end_of_text;
 
+  // A piece of what an encoder is given: one of the texts, or a special token.
+  struct Piece {
+    enum class Kind : uint8_t { first_text, second_text, token };
+    Kind kind;
+    int32_t type = 0;
+    int32_t token = 0;
+  };
+  std::vector<Piece> single_template{{Piece::Kind::first_text}};
+  std::vector<Piece> pair_template{{Piece::Kind::first_text}, {Piece::Kind::second_text, 1}};
+
+  // How many tokens there are, and the added ones that are marked as special.
+  int64_t size = 0;
+  std::vector<int32_t> special_tokens;
+  std::optional<int32_t> mask_token;
+
   std::shared_future<Detokenizer> decoder;
 };
 

@@ -92,22 +92,47 @@ void refuse_second_template(const Tokenizer& tokenizer) {
   if (!tokenizer.prefix.empty() || !tokenizer.suffix.empty()) throw InputError("two templates are not supported");
 }
 
+using Piece = Tokenizer::Piece;
+
 void add_bert_processing(const Json& processor, Tokenizer& tokenizer) {
+  using enum Piece::Kind;
   refuse_second_template(tokenizer);
-  tokenizer.prefix = {id_of(processor.at("cls").at(1))};
-  tokenizer.suffix = {id_of(processor.at("sep").at(1))};
+  const int32_t opening = id_of(processor.at("cls").at(1));
+  const int32_t closing = id_of(processor.at("sep").at(1));
+  tokenizer.prefix = {opening};
+  tokenizer.suffix = {closing};
+  tokenizer.single_template = {{token, 0, opening}, {first_text}, {token, 0, closing}};
+  tokenizer.pair_template = {
+      {token, 0, opening}, {first_text}, {token, 0, closing}, {second_text, 1}, {token, 1, closing}};
+}
+
+std::vector<Piece> read_template(const Json& pieces, const Json& special_tokens) {
+  using enum Piece::Kind;
+  std::vector<Piece> result;
+  for (const Json& piece : pieces) {
+    const bool is_text = piece.contains("Sequence");
+    const Json& fields = piece.at(is_text ? "Sequence" : "SpecialToken");
+    const int32_t type = fields.contains("type_id") ? number_of(fields["type_id"], "type id") : 0;
+    if (is_text) {
+      result.push_back({member(fields, "id") == "B" ? second_text : first_text, type});
+    } else {
+      for (const Json& id : special_tokens.at(text_of(fields.at("id"))).at("ids"))
+        result.push_back({token, type, id_of(id)});
+    }
+  }
+  return result;
 }
 
 void add_template(const Json& processor, Tokenizer& tokenizer) {
   refuse_second_template(tokenizer);
+  tokenizer.single_template = read_template(processor.at("single"), member(processor, "special_tokens"));
+  tokenizer.pair_template = read_template(member(processor, "pair"), member(processor, "special_tokens"));
   int texts = 0;
-  for (const Json& piece : processor.at("single")) {
-    if (piece.contains("Sequence")) {
+  for (const Piece& piece : tokenizer.single_template) {
+    if (piece.kind == Piece::Kind::token) {
+      (texts == 0 ? tokenizer.prefix : tokenizer.suffix).push_back(piece.token);
+    } else {
       ++texts;
-      continue;
-    }
-    for (const Json& id : processor.at("special_tokens").at(text_of(piece.at("SpecialToken").at("id"))).at("ids")) {
-      (texts == 0 ? tokenizer.prefix : tokenizer.suffix).push_back(id_of(id));
     }
   }
   if (texts != 1) throw InputError("the template holds the text {} times, not once", texts);
@@ -179,18 +204,21 @@ void add_tokens(const Json& entries, Vocabulary& vocabulary, const std::vector<T
                      .strip_right = entry.at("rstrip")};
     token.content = late ? normalize(normalizers, content) : content;
     (late ? normalized : raw).push_back(std::move(token));
+    if (member(entry, "special") == true) tokenizer.special_tokens.push_back(id);
   });
   auto& steps = tokenizer.steps;
   if (!normalized.empty()) steps.emplace(steps.begin() + std::ssize(normalizers), AddedTokens(std::move(normalized)));
   if (!raw.empty()) steps.emplace(steps.begin(), AddedTokens(std::move(raw)));
 }
 
+const std::string& content_of(const Json& token) { return text_of(token.is_object() ? token.at("content") : token); }
+
 std::optional<int32_t> read_end_of_text(const fs::path& folder, const Vocabulary& vocabulary) {
   std::optional<int32_t> id;
   if (const fs::path file = folder / "tokenizer_config.json"; fs::exists(file)) {
     read_member(file, read_json(file), "eos_token", [&](const Json& token) {
       if (token.is_null()) return;
-      const std::string& content = text_of(token.is_object() ? token.at("content") : token);
+      const std::string& content = content_of(token);
       id = vocabulary.find(content);
       if (!id) throw InputError("\"{:.80}\" is not a token of tokenizer.json", content);
     });
@@ -201,6 +229,17 @@ std::optional<int32_t> read_end_of_text(const fs::path& folder, const Vocabulary
     });
   }
   return id;
+}
+
+// BERT's own folders leave it to the default of transformers' class.
+std::optional<int32_t> read_mask_token(const fs::path& folder, const Vocabulary& vocabulary) {
+  std::string content = "[MASK]";
+  if (const fs::path file = folder / "tokenizer_config.json"; fs::exists(file)) {
+    read_member(file, read_json(file), "mask_token", [&](const Json& token) {
+      if (!token.is_null()) content = content_of(token);
+    });
+  }
+  return vocabulary.find(content);
 }
 
 }  // namespace
@@ -231,6 +270,8 @@ Tokenizer Tokenizer::load(const fs::path& folder) {
   read_member(file, root, "added_tokens",
               [&](const Json& entries) { add_tokens(entries, vocabulary, normalizers, tokenizer); });
   tokenizer.end_of_text = read_end_of_text(folder, vocabulary);
+  tokenizer.mask_token = read_mask_token(folder, vocabulary);
+  tokenizer.size = static_cast<int64_t>(vocabulary.size());
   tokenizer.decoder = std::async(std::launch::deferred, [file, normalizers] {
     return Detokenizer(file, [&](std::string_view token) { return normalize(normalizers, token); });
   });

@@ -39,6 +39,12 @@ void CheckpointFolders::keep_newest(int64_t count) const {
   clear_leftovers();
 }
 
+void CheckpointFolders::set_aside_after(int64_t step) const {
+  for (const int64_t later : steps()) {
+    if (later > step) set_aside(later);
+  }
+}
+
 void CheckpointFolders::set_aside(int64_t step) const {
   fs::path name = root_ / fmt::format("damaged-step-{}", step);
   while (fs::exists(name)) name += "+";

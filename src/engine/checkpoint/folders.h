@@ -19,10 +19,12 @@ class CheckpointFolders {
 
   // Also clears away what killed jobs left half written or half removed.
   void keep_newest(int64_t count) const;
-  // Gives a damaged checkpoint a name under which it is neither used nor removed.
-  void set_aside(int64_t step) const;
+  // Gives later checkpoints, which are damaged, names under which they are neither used nor removed.
+  void set_aside_after(int64_t step) const;
 
  private:
+  void set_aside(int64_t step) const;
+
   std::filesystem::path root_;
 };
 

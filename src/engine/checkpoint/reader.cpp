@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include <fmt/ranges.h>
+
 #include <shale/engine/checkpoint/reader.h>
 #include <shale/io/checksum.h>
 
@@ -18,6 +20,14 @@ void CheckpointReader::check_files(int share, int shares) const {
     if (checksum_of(open(part).read(0, part.header_bytes)) != part.header_checksum) {
       throw DamagedCheckpoint("the header of {} does not match its checksum", (folder_ / part.file).string());
     }
+  }
+}
+
+void CheckpointReader::require_shape(const std::string& tensor, const Shape& shape) {
+  for (const Place& place : places_[tensor]) {
+    if (place.piece->shape == shape) continue;
+    throw InputError("{} has {} in the shape {}, not {}, so it is of another model. Choose another output.dir",
+                     folder_.string(), tensor, place.piece->shape, shape);
   }
 }
 

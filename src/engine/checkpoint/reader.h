@@ -14,6 +14,7 @@ class CheckpointReader {
   const Manifest& manifest() const { return manifest_; }
   // Checks the sizes and headers of one share of the files.
   void check_files(int share, int shares) const;
+  void require_shape(const std::string& tensor, const Shape& shape);
   void read(const std::string& tensor, const Window& wanted, std::span<float> values);
 
  private:

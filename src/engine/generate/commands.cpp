@@ -40,7 +40,7 @@ void print_now(std::string_view text) {
 }
 
 // Returns the answer's text, on rank 0.
-std::string stream_answer(Speaker& speaker, const Tokens& prompt) {
+std::string stream_answer(Speaker& speaker, const Row& prompt) {
   TextStream stream;
   std::string text;
   speaker.answer({prompt}, [&](size_t /*index*/, const Answer& answer) {
@@ -52,7 +52,7 @@ std::string stream_answer(Speaker& speaker, const Tokens& prompt) {
 }
 
 void answer_file(Job& job, Speaker& speaker, const GenerateOptions& options) {
-  const std::vector<Tokens> prompts = speaker.share([&] {
+  const std::vector<Row> prompts = speaker.share([&] {
     check_output_file(options.output, options.overwrite);
     if (std::error_code absent; std::filesystem::equivalent(options.prompts, options.output, absent)) {
       throw InputError("the answers would replace the prompts; choose another --output");
@@ -76,13 +76,16 @@ void answer_file(Job& job, Speaker& speaker, const GenerateOptions& options) {
 }
 
 // Reads lines until one can be answered, and adds it to the conversation. None at the end of the input.
-std::vector<Tokens> next_turn(Speaker& speaker, Json& messages, const Json& opening) {
+std::vector<Row> next_turn(Speaker& speaker, Json& messages, const Json& opening) {
+  constexpr std::string_view show = "/image ";
+  std::vector<std::string> pictures;
   for (std::string line; std::cerr << "> ", std::getline(std::cin, line);) {
     if (line.ends_with('\r')) line.pop_back();
     if (line == "/exit") break;
-    if (line == "/reset") messages = opening;
-    if (line == "/reset" || line.empty()) continue;
-    messages.push_back({{"role", "user"}, {"content", line}});
+    if (line == "/reset") messages = opening, pictures.clear();
+    if (line.starts_with(show)) pictures.push_back(line.substr(show.size()));
+    if (line == "/reset" || line.starts_with(show) || line.empty()) continue;
+    messages.push_back(user_turn(line, std::exchange(pictures, {})));
     try {
       return {speaker.encode({{"messages", messages}})};
     } catch (const InputError& error) {
@@ -99,8 +102,10 @@ void answer_prompts(const Config& config, const GenerateOptions& options, const 
   const auto command = [&](Job& job) {
     Speaker speaker(job);
     if (!options.prompts.empty()) return answer_file(job, speaker, options);
-    const Tokens prompt =
-        speaker.share([&] { return std::vector<Tokens>{speaker.encode_text(options.prompt, options.raw)}; }).front();
+    const Row prompt =
+        speaker
+            .share([&] { return std::vector<Row>{speaker.encode_text(options.prompt, options.raw, options.images)}; })
+            .front();
     job.console.say("Weights: " + job.load_newest_weights());
     stream_answer(speaker, prompt);
   };
@@ -119,10 +124,11 @@ void chat(const Config& config, const std::string& system_prompt, const World& w
       trial.push_back({{"role", "user"}, {"content", "Hello"}});
       speaker.encode({{"messages", trial}});
     });
-    job.console.say(
-        fmt::format("Weights: {}\n/reset starts a new conversation; /exit or the end of the input ends this",
-                    job.load_newest_weights()));
-    for (std::vector<Tokens> turn;
+    job.console.say(fmt::format(
+        "Weights: {}\n/reset starts a new conversation; /exit or the end of the input ends this{}",
+        job.load_newest_weights(),
+        job.source().architecture.rows.pictures ? "\n/image FILE adds a picture to your next message" : ""));
+    for (std::vector<Row> turn;
          !(turn = speaker.share([&] { return next_turn(speaker, messages, opening); })).empty();) {
       messages.push_back({{"role", "assistant"}, {"content", stream_answer(speaker, turn.front())}});
     }
@@ -134,7 +140,7 @@ Samples::Samples(Job& job) : job_(job) {
   if (job.config.generate.prompts.empty()) return;
   speaker_ = std::make_unique<Speaker>(job);
   prompts_ = speaker_->share([&] {
-    std::vector<Tokens> prompts;
+    std::vector<Row> prompts;
     try {
       for (const std::string& text : job.config.generate.prompts) prompts.push_back(speaker_->encode_text(text, false));
     } catch (const InputError& error) {

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include <shale/data/row.h>
 #include <shale/engine/config.h>
 #include <shale/runtime/world.h>
 
@@ -16,8 +17,9 @@ struct GenerateOptions {
   std::filesystem::path prompts;
   std::filesystem::path output;
   bool overwrite = false;
-  // or these two.
+  // or these.
   std::string prompt;
+  std::vector<std::string> images;
   bool raw = false;
 };
 
@@ -37,7 +39,7 @@ class Samples {
  private:
   Job& job_;
   std::unique_ptr<Speaker> speaker_;
-  std::vector<std::vector<int32_t>> prompts_;
+  std::vector<Row> prompts_;
 };
 
 }  // namespace shale

@@ -8,14 +8,16 @@ namespace {
 
 class Generator {
  public:
-  Generator(Job& job, const std::vector<Tokens>& prompts, const Sampling& sampling)
+  Generator(Job& job, const std::vector<Row>& prompts, const Sampling& sampling)
       : job_(job),
         prompts_(prompts),
         sampling_(sampling),
         groups_(job.mesh().data_size()),
         slots_(groups_ * smaller(job.config.generate.batch, ceil_div(std::ssize(prompts), groups_))),
-        capacity_(smaller(job.source().config.max_positions,
-                          std::ssize(std::ranges::max(prompts, {}, &Tokens::size)) + sampling.max_new_tokens)),
+        capacity_(smaller(
+            job.source().architecture.max_positions,
+            std::ssize(std::ranges::max_element(prompts, {}, [](const Row& row) { return row.ids.size(); })->ids) +
+                sampling.max_new_tokens)),
         cache_(std::ssize(slots_) / groups_, capacity_) {}
 
   void run(const std::function<void(size_t, const Answer&)>& grew) {
@@ -45,9 +47,9 @@ class Generator {
     const int64_t room = job_.config.train.micro_batch * job_.config.data.seq_len;
     for (int64_t slot = 0; slot < std::ssize(slots_) && started_ < prompts_.size(); ++slot) {
       int64_t& load = loads[slot % groups_];
-      if (slots_[slot] || (load > 0 && load + std::ssize(prompts_[started_]) > room)) continue;
-      load += std::ssize(prompts_[started_]);
-      slots_[slot] = {started_, prompts_[started_]};
+      if (slots_[slot] || (load > 0 && load + std::ssize(prompts_[started_].ids) > room)) continue;
+      load += std::ssize(prompts_[started_].ids);
+      slots_[slot] = {started_, prompts_[started_].ids};
       ++started_;
       pass.push_back(slot);
     }
@@ -60,12 +62,20 @@ class Generator {
 
   // For this rank's own slots.
   Tokens find_tokens(const std::vector<int64_t>& pass) {
-    Batch batch;
+    Batch batch{.known_without_pictures = true};
     std::vector<KvCache::Place> places;
     std::vector<const Sequence*> own;
     for (const int64_t slot : pass) {
+      const Sequence& sequence = *slots_[slot];
+      const auto pictures =
+          sequence.answer.tokens.empty() ? prompts_[sequence.prompt].pictures : std::span<const PictureFile>();
+      batch.known_without_pictures &= pictures.empty();
       if (slot % groups_ != job_.mesh().data_rank()) continue;
-      const Sequence& sequence = *own.emplace_back(&*slots_[slot]);
+      own.push_back(&sequence);
+      for (const PictureFile& file : pictures) {
+        batch.pictures.emplace_back(Picture::load(file, *job_.source().architecture.rows.pictures)).first_token +=
+            batch.offsets.back();
+      }
       const auto cached = static_cast<int32_t>(sequence.answer.tokens.empty() ? 0 : sequence.tokens.size() - 1);
       places.push_back({slot / groups_, cached});
       batch.ids.insert(batch.ids.end(), sequence.tokens.begin() + cached, sequence.tokens.end());
@@ -75,7 +85,7 @@ class Generator {
     std::vector<float> logits = job_.model().next_logits(batch, cache_);
     job_.weights().end_pass();
 
-    const int64_t vocab = job_.source().config.vocab;
+    const int64_t vocab = job_.source().architecture.rows.vocab;
     Tokens tokens;
     for (size_t i = 0; i < own.size(); ++i) {
       tokens.push_back(sampling_.choose(std::span(logits).subspan(i * vocab, vocab), own[i]->tokens,
@@ -109,7 +119,7 @@ class Generator {
   }
 
   Job& job_;
-  const std::vector<Tokens>& prompts_;
+  const std::vector<Row>& prompts_;
   const Sampling& sampling_;
   int64_t groups_;
   std::vector<std::optional<Sequence>> slots_;
@@ -120,7 +130,7 @@ class Generator {
 
 }  // namespace
 
-void generate(Job& job, const std::vector<Tokens>& prompts, const Sampling& sampling,
+void generate(Job& job, const std::vector<Row>& prompts, const Sampling& sampling,
               const std::function<void(size_t, const Answer&)>& grew) {
   if (!prompts.empty()) Generator(job, prompts, sampling).run(grew);
 }

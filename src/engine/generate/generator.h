@@ -17,7 +17,7 @@ struct Answer {
 //
 // Every rank keeps the whole schedule, and is told every token, so none can disagree on what comes next. A pass either
 // takes in new prompts or gives each sequence under way a token, and a sequence that ends makes room for the next.
-void generate(Job& job, const std::vector<Tokens>& prompts, const Sampling& sampling,
+void generate(Job& job, const std::vector<Row>& prompts, const Sampling& sampling,
               const std::function<void(size_t, const Answer&)>& grew);
 
 }  // namespace shale

@@ -49,7 +49,7 @@ Sampling Sampling::of(const Config& config, const std::filesystem::path& model_f
                     .seed = static_cast<uint64_t>(config.train.seed)};
   if (constexpr auto key = "eos_token_id"; model.has(key)) {
     const auto tokens =
-        json.at(key).is_array() ? model.get<std::vector<int64_t>>(key) : std::vector{model.get<int64_t>(key)};
+        model.is_list(key) ? model.get<std::vector<int64_t>>(key) : std::vector{model.get<int64_t>(key)};
     sampling.stop_tokens.insert(sampling.stop_tokens.end(), tokens.begin(), tokens.end());
   }
   for (const char* key : {"bad_words_ids", "begin_suppress_tokens", "min_new_tokens", "min_p", "no_repeat_ngram_size",

@@ -5,33 +5,18 @@
 
 #include <shale/data/chat/sources.h>
 #include <shale/data/formats/formats.h>
+#include <shale/data/row_bytes.h>
 #include <shale/data/tokenizer/unicode.h>
 #include <shale/engine/generate/speaker.h>
 
 namespace shale {
-namespace {
 
-// Each list after its length.
-std::string packed(const std::vector<Tokens>& lists) {
-  Tokens all;
-  for (const Tokens& list : lists) {
-    all.push_back(static_cast<int32_t>(list.size()));
-    all.insert(all.end(), list.begin(), list.end());
-  }
-  if (all.size() > INT32_MAX / sizeof(int32_t))
-    throw InputError("the prompts have over 500 million tokens; split the file");
-  return {reinterpret_cast<const char*>(all.data()), sizeof(int32_t) * all.size()};
+Json user_turn(const std::string& text, const std::vector<std::string>& pictures) {
+  Json parts = Json::array();
+  for (const std::string& path : pictures) parts.push_back({{"type", "image"}, {"image", path}});
+  parts.push_back({{"type", "text"}, {"text", text}});
+  return {{"role", "user"}, {"content", pictures.empty() ? Json(text) : parts}};
 }
-
-std::vector<Tokens> unpacked(const std::string& bytes) {
-  Tokens all(bytes.size() / sizeof(int32_t));
-  std::ranges::copy(bytes, reinterpret_cast<char*>(all.data()));
-  std::vector<Tokens> lists;
-  for (auto at = all.begin(); at != all.end(); at += 1 + *at) lists.emplace_back(at + 1, at + 1 + *at);
-  return lists;
-}
-
-}  // namespace
 
 std::string_view TextStream::advance(std::string_view so_far, bool complete) {
   // The bytes of a character that is not whole yet are decoded as this.
@@ -48,60 +33,71 @@ std::string_view TextStream::advance(std::string_view so_far, bool complete) {
 Speaker::Speaker(Job& job)
     : job_(job),
       options_{.model_folder = job.source().folder,
-               .seq_len = job.source().config.max_positions,
-               .vocab_size = job.source().config.vocab,
+               .seq_len = job.source().architecture.max_positions,
+               .format = job.source().architecture.rows,
                .columns = job.config.data.columns,
                .chat = {job.config.data.chat_template, job.config.data.template_variables}},
       encoder_(options_) {
-  job.world.together([&] { sampling_ = Sampling::of(job.config, options_.model_folder); });
+  job.world.together([&] {
+    if (options_.format.task != Task::next_token)
+      throw InputError("{} does not generate text: it is {}", job.config.model.path,
+                       job.source().architecture.description);
+    sampling_ = Sampling::of(job.config, options_.model_folder);
+  });
   // Some chat models name the end of a turn only in their tokenizer.
-  const std::vector<Tokens> end = share([&] {
+  const std::vector<Row> end = share([&] {
     const std::optional<int32_t> token =
         has_tokenizer() ? encoder_.text_encoder().tokenizer().end_of_text : std::nullopt;
-    return token ? std::vector<Tokens>{{*token}} : std::vector<Tokens>();
+    return token ? std::vector<Row>{{.ids = {*token}}} : std::vector<Row>();
   });
-  for (const Tokens& token : end) sampling_.stop_tokens.push_back(token.front());
+  for (const Row& token : end) sampling_.stop_tokens.push_back(token.ids.front());
   if (sampling_.ignored.empty()) return;
   job.console.say(
       fmt::format("Warning: the model's settings for {} are not applied", fmt::join(sampling_.ignored, ", ")));
 }
 
-std::vector<Tokens> Speaker::share(const std::function<std::vector<Tokens>()>& encode) const {
+std::vector<Row> Speaker::share(const std::function<std::vector<Row>()>& encode) const {
   std::string bytes;
-  job_.world.on_first_rank([&] { bytes = packed(encode()); });
-  return unpacked(job_.world.broadcast(std::move(bytes)));
+  job_.world.on_first_rank([&] {
+    for (const Row& row : encode()) put_row(bytes, row);
+    if (bytes.size() > INT32_MAX) throw InputError("the prompts take over 2 GiB as tokens; split the file");
+  });
+  bytes = job_.world.broadcast(std::move(bytes));
+  std::vector<Row> rows;
+  for (ByteReader reader(bytes); !reader.empty();) rows.push_back(take_row(reader));
+  return rows;
 }
 
-void Speaker::answer(const std::vector<Tokens>& prompts, const std::function<void(size_t, const Answer&)>& grew) const {
+void Speaker::answer(const std::vector<Row>& prompts, const std::function<void(size_t, const Answer&)>& grew) const {
   job_.watchdog().enter("generation");
   generate(job_, prompts, sampling_, job_.world.rank() == 0 ? grew : [](size_t, const Answer&) {});
 }
 
-std::vector<Tokens> Speaker::read_prompts(const std::filesystem::path& file) {
-  std::vector<Tokens> prompts;
+std::vector<Row> Speaker::read_prompts(const std::filesystem::path& file) {
+  std::vector<Row> prompts;
   for (const std::filesystem::path& found : find_data_files(std::array{file.string()})) {
     const ChunkReader next = open_data_file(found, encoder_);
     while (const std::optional<Chunk> chunk = next()) {
-      for (Row& row : encoder_.encode_prompts(*chunk)) prompts.push_back(std::move(row.ids));
+      for (Row& row : encoder_.encode_prompts(*chunk)) prompts.push_back(std::move(row));
     }
   }
   if (prompts.empty()) throw InputError("{} has no prompts", file.string());
   return prompts;
 }
 
-Tokens Speaker::encode(const Json& row) {
+Row Speaker::encode(const Json& row) {
   for (const Json& value : row.flatten()) {
     const auto* text = value.get_ptr<const std::string*>();
     if (text != nullptr && mend_utf8(*text) != *text) throw InputError("the prompt is not UTF-8 text");
   }
-  return encoder_.encode_prompt(row).ids;
+  return encoder_.encode_prompt(row);
 }
 
-Tokens Speaker::encode_text(const std::string& text, bool raw) {
+Row Speaker::encode_text(const std::string& text, bool raw, const std::vector<std::string>& pictures) {
   const bool chats =
       !raw && !text.empty() && (!options_.chat.name_or_file.empty() || has_chat_template(options_.model_folder));
-  return encode(chats ? Json{{"messages", Json::array({{{"role", "user"}, {"content", text}}})}}
-                      : Json{{"prompt", text}});
+  return encode(chats ? Json{{"messages", Json::array({user_turn(text, pictures)})}}
+                      : Json{{"prompt", text}, {"images", pictures}});
 }
 
 bool Speaker::has_tokenizer() const { return std::filesystem::exists(options_.model_folder / "tokenizer.json"); }

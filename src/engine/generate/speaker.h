@@ -5,6 +5,9 @@
 
 namespace shale {
 
+// The pictures, which are paths, come before the text.
+Json user_turn(const std::string& text, const std::vector<std::string>& pictures);
+
 // Gives a text piece by piece while its tokens come, and never a part of a character.
 class TextStream {
  public:
@@ -22,15 +25,15 @@ class Speaker {
   explicit Speaker(Job& job);
 
   // Collective: the prompts that `encode` finds on rank 0.
-  std::vector<Tokens> share(const std::function<std::vector<Tokens>()>& encode) const;
+  std::vector<Row> share(const std::function<std::vector<Row>()>& encode) const;
   // Collective.
-  void answer(const std::vector<Tokens>& prompts, const std::function<void(size_t, const Answer&)>& grew) const;
+  void answer(const std::vector<Row>& prompts, const std::function<void(size_t, const Answer&)>& grew) const;
 
   // These are for rank 0.
-  std::vector<Tokens> read_prompts(const std::filesystem::path& file);
-  Tokens encode(const Json& row);
+  std::vector<Row> read_prompts(const std::filesystem::path& file);
+  Row encode(const Json& row);
   // As the user's turn if there is a chat template, unless `raw`.
-  Tokens encode_text(const std::string& text, bool raw);
+  Row encode_text(const std::string& text, bool raw, const std::vector<std::string>& pictures = {});
   bool has_tokenizer() const;
   // Without the stop token.
   std::string text_of(const Answer& answer);

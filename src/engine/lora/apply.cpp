@@ -34,7 +34,12 @@ bool is_saved(const LoraSettings& settings, const std::string& module) {
 }
 
 bool is_in_layer(const std::string& module, int64_t layer) {
-  return module.find(fmt::format(".layers.{}.", layer)) != std::string::npos;
+  // Any later number is an expert's.
+  static const Regex numbered(R"(\.\d+\.)");
+  std::optional<int64_t> first;
+  numbered.find_all(
+      module, [&](size_t start, size_t /*end*/) { first = first.value_or(std::stoll(module.substr(start + 1))); });
+  return first == layer;
 }
 
 // For "all-linear", the caller must see to it that the module is a dense layer of a block.
@@ -152,8 +157,8 @@ void check_experts_are_alike(const Module& model) {
         *firsts.try_emplace(module_of(module_of(layer.name)) + last_part(layer.name), &layer).first->second;
     if (layer.adapter.has_value() == first.adapter.has_value() && layer.weight->trained() == first.weight->trained())
       continue;
-    throw InputError("the adapter treats {} and {} differently, which needs parallel.expert to be 1", first.name,
-                     layer.name);
+    throw InputError("the adapter or train.freeze treats {} and {} differently, which needs parallel.expert to be 1",
+                     first.name, layer.name);
   }
 }
 
@@ -164,9 +169,17 @@ bool is_lora_tensor(std::string_view name) {
 std::string module_of(const std::string& tensor) { return tensor.substr(0, tensor.rfind('.')); }
 
 std::vector<std::string> adapted_layers(const Module& model) {
+  Names others;
+  for (const Source* tensor : model.tensors()) others.insert(module_of(tensor->names.front()));
+  for (const Projection& projection : model.projections()) others.erase(projection.name);
+  Names taken;
+  for (const std::string& module : others) taken.insert(last_part(module));
+
   Names kinds;
   for (const Projection& projection : model.projections()) {
-    if (projection.adapter) kinds.insert(last_part(projection.name));
+    const std::string kind = last_part(projection.name);
+    if (projection.adapter)
+      kinds.insert(taken.contains(kind) ? last_part(module_of(projection.name)) + '.' + kind : kind);
   }
   return {kinds.begin(), kinds.end()};
 }

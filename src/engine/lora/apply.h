@@ -19,7 +19,7 @@ void check_experts_are_alike(const Module& model);
 bool is_lora_tensor(std::string_view name);
 // "a.b" for "a.b.weight".
 std::string module_of(const std::string& tensor);
-// The last parts of the names of the layers that have adapters.
+// The last parts of the names of the layers that have adapters: two, where one would also name a convolution.
 std::vector<std::string> adapted_layers(const Module& model);
 
 }  // namespace shale

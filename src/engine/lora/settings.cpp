@@ -33,8 +33,9 @@ class Reader {
       fields_.refuse(key, "Shale does not implement this option, and the adapter would compute something else");
     }
     require("peft_type", {"LORA"}, "only LoRA adapters are read");
-    require("task_type", {"CAUSAL_LM"}, "only adapters for CAUSAL_LM are read");
-    require("layers_pattern", {"layers", Json::array({"layers"}), "", Json::array()}, "this model has \"layers\"");
+    require("task_type", {"CAUSAL_LM", "SEQ_CLS"}, "only adapters for CAUSAL_LM and SEQ_CLS are read");
+    require("layers_pattern", {"layers", Json::array({"layers"}), "layer", Json::array({"layer"}), "", Json::array()},
+            "blocks are called layers, or layer");
     require("init_lora_weights", {true, false, "gaussian", "eva", "orthogonal"},
             "that changes the base model too; have PEFT convert it to a plain LoRA adapter");
   }
@@ -59,6 +60,7 @@ class Reader {
     }
     settings.modules_to_save =
         fields_.find<std::vector<std::string>>("modules_to_save").value_or(std::vector<std::string>());
+    if (fields_.find<std::string>("task_type") == "SEQ_CLS") settings.modules_to_save.emplace_back(classifier_name);
     settings.ranks = overrides("rank_pattern", rank_in);
     settings.alphas =
         overrides("alpha_pattern", [](const JsonFields& map, const std::string& key) { return map.get<double>(key); });
@@ -124,28 +126,32 @@ LoraSettings parse(std::string text, std::string where) {
 
 LoraSettings LoraSettings::read(const std::filesystem::path& file) { return parse(read_file(file, mib), file); }
 
-LoraSettings LoraSettings::of(const Config::Lora::New& adapter, const std::string& base_model) {
+LoraSettings LoraSettings::of(const Config::Lora::New& adapter, const std::string& base_model, Task task,
+                              const std::string& excluded) {
   const std::vector<std::string>& targets = adapter.targets;
   const bool one_string = targets.size() == 1 && (targets[0] == shale::all_linear ||
                                                   targets[0].find_first_of("*+?|([^$\\") != std::string::npos);
   const std::optional<HubId> id = HubId::parse(base_model);
   const bool pinned = id && id->repository != base_model && !std::filesystem::exists(base_model);
   const auto or_null = [](const auto& list) { return list.empty() ? Json() : Json(list); };
-  const Json json{{"peft_type", "LORA"},
-                  {"task_type", "CAUSAL_LM"},
-                  {"base_model_name_or_path", pinned ? id->repository : base_model},
-                  {"revision", pinned ? Json(id->revision) : Json()},
-                  {"r", *adapter.rank},
-                  {"lora_alpha", adapter.alpha ? Json(*adapter.alpha) : Json(*adapter.rank)},
-                  {"lora_dropout", adapter.dropout},
-                  {"use_rslora", adapter.rslora},
-                  {"target_modules", targets.empty() ? Json(shale::all_linear)
-                                     : one_string    ? Json(targets[0])
-                                                     : Json(targets)},
-                  {"layers_to_transform", or_null(adapter.layers)},
-                  {"modules_to_save", or_null(adapter.modules_to_save)},
-                  {"rank_pattern", parse_json(adapter.rank_pattern, "lora.rank_pattern")},
-                  {"alpha_pattern", parse_json(adapter.alpha_pattern, "lora.alpha_pattern")}};
+  Json json{{"peft_type", "LORA"},
+            {"task_type", task == Task::next_token       ? Json("CAUSAL_LM")
+                          : task == Task::classification ? Json("SEQ_CLS")
+                                                         : Json()},
+            {"base_model_name_or_path", pinned ? id->repository : base_model},
+            {"revision", pinned ? Json(id->revision) : Json()},
+            {"r", *adapter.rank},
+            {"lora_alpha", adapter.alpha ? Json(*adapter.alpha) : Json(*adapter.rank)},
+            {"lora_dropout", adapter.dropout},
+            {"use_rslora", adapter.rslora},
+            {"target_modules", targets.empty() ? Json(shale::all_linear)
+                               : one_string    ? Json(targets[0])
+                                               : Json(targets)},
+            {"layers_to_transform", or_null(adapter.layers)},
+            {"modules_to_save", or_null(adapter.modules_to_save)},
+            {"rank_pattern", parse_json(adapter.rank_pattern, "lora.rank_pattern")},
+            {"alpha_pattern", parse_json(adapter.alpha_pattern, "lora.alpha_pattern")}};
+  if (!excluded.empty()) json["exclude_modules"] = excluded;
   LoraSettings settings = parse(json.dump(), "the config's lora section");
   settings.typed = true;
   return settings;

@@ -1,17 +1,22 @@
 #pragma once
 
+#include <shale/data/row_format.h>
 #include <shale/data/tokenizer/regex.h>
 #include <shale/engine/config.h>
 
 namespace shale {
 
 constexpr int64_t most_lora_rank = 65536;
+// PEFT trains and saves this module whole, in any adapter for classification.
+constexpr auto classifier_name = "classifier";
 
 // PEFT's adapter_config.json. Whatever would change the math and is not implemented is an InputError that names the
 // key.
 struct LoraSettings {
   static LoraSettings read(const std::filesystem::path& file);
-  static LoraSettings of(const Config::Lora::New& adapter, const std::string& base_model);
+  // `excluded` is a regular expression, or empty.
+  static LoraSettings of(const Config::Lora::New& adapter, const std::string& base_model, Task task = Task::next_token,
+                         const std::string& excluded = "");
 
   // The endings of modules' names, or one regular expression for whole names.
   struct Selector {

@@ -21,14 +21,21 @@ std::string remedy(const Config& config, const ModelSource& source, const Situat
 
 void check_memory(Job& job, const Datasets& data) {
   const World& world = job.world;
+  if (const Architecture& model = job.source().architecture; model.open_rows && !model.sample_row) {
+    return job.console.say("Memory is not checked, since the model has no sample_row to plan with");
+  }
   const DeviceKind kind = job.device().kind();
   const int64_t free = least_of_all_ranks(job.device().free_bytes(), world);
   const int64_t free_on_host = least_of_all_ranks(available_host_bytes() / world.local_size(), world);
 
   Config config = job.config;
   config.train.global_batch = smaller(config.train.global_batch, data.train->mixture().rows_per_epoch());
-  const Situation situation{kind, world.size(), job.compute_dtype(), data.train->longest_row(),
-                            data.eval ? data.eval->longest_row() : 0};
+  const Situation situation{kind,
+                            world.size(),
+                            job.compute_dtype(),
+                            data.train->longest_row(),
+                            data.eval ? data.eval->longest_row() : 0,
+                            std::max(data.train->picture_share(), data.eval ? data.eval->picture_share() : 0)};
   world.on_first_rank([&] {
     const Plan plan = plan_for(config, job.source(), situation);
     // Of a GPU's reserve, the context is taken already. Libraries and NCCL take theirs when they are first used.

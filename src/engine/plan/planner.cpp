@@ -1,7 +1,8 @@
 #include <shale/engine/checkpoint/saver.h>
 #include <shale/engine/evaluation.h>
+#include <shale/engine/optimizers.h>
 #include <shale/engine/options.h>
-#include <shale/engine/plan/planner.h>
+#include <shale/engine/plan/sample_pass.h>
 #include <shale/kernels/devices.h>
 #include <shale/runtime/meta.h>
 
@@ -14,40 +15,21 @@ int64_t reserve_for(DeviceKind device, const Mesh& mesh) {
   return gib + mesh.communicators() * (512 * mib);
 }
 
-Batch full_pass(int64_t tokens, int64_t row_length, int64_t vocab, DeviceKind device) {
-  // Offsets have 32 bits, and here the ids alone would take gigabytes.
-  constexpr int64_t most_tokens = 1 << 24;
-  if (tokens > most_tokens)
-    throw InputError("a pass of {} tokens is too long to plan; lower train.micro_batch", tokens);
-  Batch batch;
-  for (int64_t at = 0; at < tokens; ++at) {
-    const bool ends_row = (at + 1) % row_length == 0 || at + 1 == tokens;
-    batch.ids.push_back(static_cast<int32_t>(at * vocab / tokens));
-    batch.targets.push_back(ends_row ? no_target : 0);
-    if (ends_row) batch.offsets.push_back(static_cast<int32_t>(at + 1));
-  }
-  // cuDNN takes more memory for uneven rows.
-  if (device == DeviceKind::cuda && row_length > 1)
-    batch.offsets.insert(batch.offsets.end() - 1, batch.offsets.back() - 1);
-  batch.places = batch.ids;
-  return batch;
-}
-
 }  // namespace
 
 Plan plan_for(const Config& config, const ModelSource& source, const Situation& situation) {
   const std::unique_ptr<Device> device = open_meta(situation.device);
   const std::unique_ptr<Device> host = open_meta(DeviceKind::cpu);
   MetaCommunicator ranks(0, situation.ranks);
-  Mesh mesh(ranks, mesh_shape(config.parallel, source.config, situation.ranks));
+  Mesh mesh(ranks, mesh_shape(config.parallel, source.architecture, situation.ranks));
   StoreRoom store(*device, *host, std::nullopt);
-  const std::unique_ptr<Decoder> model = source.declare(config, partition_on(mesh, config));
+  const std::unique_ptr<Model> model = source.declare(config, partition_on(mesh, config));
   ShardedModel weights(*model, store, mesh, shard_options(config, source, situation.compute, true));
-  Learner learner(*model, weights, adamw_options(config.optimizer), config.train.recompute);
+  Learner learner(weights, learner_options(config));
 
   const int64_t room = config.train.micro_batch * config.data.seq_len;
   const int64_t rank_tokens = ceil_div(config.train.global_batch, mesh.data_size()) * situation.longest_row;
-  const std::unique_ptr<Decoder> whole = source.declare(config);
+  const std::unique_ptr<Model> whole = source.declare(config);
   Plan plan{.parameters = whole->parameter_count(), .trained_parameters = whole->trained_count()};
   plan.pass_tokens = smaller(room, rank_tokens);
   plan.passes = ceil_div(rank_tokens, plan.pass_tokens);
@@ -55,15 +37,15 @@ Plan plan_for(const Config& config, const ModelSource& source, const Situation& 
   const auto evaluate = [&] {
     if (situation.longest_eval_row == 0) return;
     const int64_t tokens = smaller(room, evaluation_passes * config.train.micro_batch * situation.longest_eval_row);
-    model->add_loss(full_pass(tokens, situation.longest_eval_row, source.config.vocab, situation.device),
+    model->add_loss(sample_pass(source.architecture, situation, tokens, situation.longest_eval_row),
                     {Tensor(*device, DType::f32, {1})}, nullptr);
     weights.end_pass();
   };
-  const Batch pass = full_pass(plan.pass_tokens, situation.longest_row, source.config.vocab, situation.device);
+  const Batch pass = sample_pass(source.architecture, situation, plan.pass_tokens, situation.longest_row);
   // Returns the bytes sent.
   const auto step = [&](int64_t passes) {
     const int64_t before = mesh.bytes_sent();
-    learner.step({std::vector(passes, pass)}, 0);
+    learner.step(*model, {std::vector(passes, pass)}, {0});
     return mesh.bytes_sent() - before;
   };
   // Passes between the first and the last are all alike. The first step does not prefetch yet.
@@ -82,7 +64,13 @@ Plan plan_for(const Config& config, const ModelSource& source, const Situation& 
   plan.reserve = reserve_for(situation.device, mesh);
   plan.host = host->peak_bytes();
   plan.disk = store.disk_bytes();
-  plan.checkpoint = 3 * plan.trained_parameters * size_of(weights.options().stored);
+  const int64_t dense_bytes = (1 + std::ssize(update_rule(config.optimizer).state)) * size_of(weights.options().stored);
+  plan.checkpoint = plan.trained_parameters * dense_bytes;
+  for (const Table& table : whole->tables()) {
+    if (table.weight.trained())
+      plan.checkpoint += 4 * (table.weight.size() + table.rows()) - table.weight.size() * dense_bytes;
+  }
+  plan.tables = weights.tables().placement_report();
   plan.checkpoint_staging =
       smaller(Saver::staging_bytes(config, situation.device), ceil_div(plan.checkpoint, situation.ranks));
   plan.needed = plan.peak + plan.reserve + (situation.device == DeviceKind::cpu ? plan.host : 0);

@@ -13,6 +13,8 @@ struct Situation {
   int64_t longest_row;
   // 0 if nothing is evaluated.
   int64_t longest_eval_row = 0;
+  // The most of a row's tokens that stand for pictures.
+  double picture_share = 1;
 };
 
 // Of the largest rank, if every row is as long as the longest. Sizes are in bytes.
@@ -39,6 +41,8 @@ struct Plan {
 
   // What the device must have. On the CPU, the host's memory is the device's.
   int64_t needed;
+  // Where sparse tables are, and why.
+  std::string tables;
 };
 
 // Runs real steps on the meta device. Nothing here computes a size of its own, so nothing can fall out of step.

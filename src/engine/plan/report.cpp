@@ -48,7 +48,7 @@ Json json_of(const Plan& plan) {
 }
 
 std::string text_of(const Plan& plan, DeviceKind device) {
-  std::string text = "A rank's memory at its peak\n";
+  std::string text = (plan.tables.empty() ? "" : plan.tables + '\n') + "A rank's memory at its peak\n";
   const auto line = [&](std::string_view name, int64_t bytes, std::string_view note = "") {
     text += fmt::format("  {:<14}{:>12}{}{}\n", name, in_units(bytes), note.empty() ? "" : "  ", note);
   };
@@ -114,9 +114,15 @@ void show_plan(const Config& config, const PlanOptions& options, const World& wo
     // On the CPU, each thread has a workspace for attention.
     fit_threads_to_share(options.ranks);
     const bool evaluates = !config.data.eval.empty() || config.data.eval_fraction > 0;
+    const Architecture& model = source.architecture;
+    if (model.open_rows && !model.sample_row)
+      throw InputError("this model cannot be planned, since its family gives no sample_row");
+    const int64_t longest = model.sample_row             ? std::ssize(model.sample_row(0).ids)
+                            : model.rows.most_tokens > 0 ? smaller(config.data.seq_len, model.rows.most_tokens)
+                                                         : config.data.seq_len;
     const Situation situation{kind, options.ranks,
-                              compute_dtype(config.train.precision, open_meta(kind)->has_fast_bf16()),
-                              config.data.seq_len, evaluates ? config.data.seq_len : 0};
+                              compute_dtype(config.train.precision, open_meta(kind)->has_fast_bf16()), longest,
+                              evaluates ? longest : 0};
     const char* device = kind == DeviceKind::cuda ? "cuda" : "cpu";
     source.match(*source.declare(config));
     const Plan plan = plan_for(config, source, situation);

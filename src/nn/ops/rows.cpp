@@ -6,6 +6,8 @@
 #include <shale/kernels/launch.h>
 #include <shale/kernels/rows.h>
 #include <shale/nn/ops/rows.h>
+#include <shale/nn/ops/shapes.h>
+#include <shale/nn/ops/strided.h>
 
 namespace shale {
 namespace {
@@ -75,6 +77,14 @@ Variable mix_rows(const Variable& x, RowMix mix, const Variable& addend) {
 Variable take_rows(const Variable& x, std::span<const int32_t> rows, const Variable& addend) {
   check_rows("take_rows", rows, x.value());
   return mix_rows(x, RowMix::picking(rows), addend);
+}
+
+Variable index_select(const Variable& x, int64_t dimension, std::span<const int32_t> indices) {
+  const Variable turned = transpose(x, dimension_in("index_select", x.shape(), dimension), 0);
+  Shape shape = turned.shape();
+  const Variable rows = reshape(turned, {shape.front(), Around(shape, 0).inner});
+  shape.front() = std::ssize(indices);
+  return transpose(reshape(take_rows(rows, indices), shape), dimension, 0);
 }
 
 }  // namespace shale

@@ -25,7 +25,9 @@ struct RowMix {
 // mix * x + addend, if there is one. Rows are added in a fixed order, in forward and in backward.
 Variable mix_rows(const Variable& x, RowMix mix, const Variable& addend = {});
 
-// An embedding lookup, or an index_select along the rows.
+// An embedding lookup.
 Variable take_rows(const Variable& x, std::span<const int32_t> rows, const Variable& addend = {});
+// The same along any dimension, with the others kept as they are.
+Variable index_select(const Variable& x, int64_t dimension, std::span<const int32_t> indices);
 
 }  // namespace shale

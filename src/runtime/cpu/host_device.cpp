@@ -31,7 +31,8 @@ std::unique_ptr<Communicator> HostDevice::connect(const World& world) {
 }
 
 void HostDevice::upload(std::span<const std::byte> from, std::byte* to) {
-  compute_stream().enqueue([bytes = std::vector(from.begin(), from.end()), to] { std::ranges::copy(bytes, to); });
+  compute_stream().enqueue(
+      [bytes = std::vector(from.begin(), from.end()), to] { std::copy_n(bytes.data(), bytes.size(), to); });
 }
 
 void HostDevice::download(const std::byte* from, std::span<std::byte> to) {

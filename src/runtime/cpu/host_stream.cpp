@@ -95,13 +95,16 @@ class WorkerStream final : public HostStream {
 
 }  // namespace
 
-std::function<double()> HostStream::timed(const std::function<void()>& queue_work) {
+std::function<Interval()> HostStream::timed(const std::function<void()>& queue_work) {
   using Clock = std::chrono::steady_clock;
   auto times = std::make_shared<std::pair<Clock::time_point, Clock::time_point>>();
   enqueue([times] { times->first = Clock::now(); });
   queue_work();
   enqueue([times] { times->second = Clock::now(); });
-  return [times] { return std::chrono::duration<double>(times->second - times->first).count(); };
+  using Seconds = std::chrono::duration<double>;
+  return [times] {
+    return Interval{Seconds(times->first.time_since_epoch()).count(), Seconds(times->second - times->first).count()};
+  };
 }
 
 std::unique_ptr<HostStream> make_immediate_stream() { return std::make_unique<ImmediateStream>(); }

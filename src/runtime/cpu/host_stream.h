@@ -7,7 +7,7 @@ namespace shale {
 // A stream whose work is all host functions.
 class HostStream : public Stream {
  public:
-  std::function<double()> timed(const std::function<void()>& queue_work) final;
+  std::function<Interval()> timed(const std::function<void()>& queue_work) final;
 };
 
 // Does its work at once, on the calling thread. Its events are null, which stands for a point already reached.

@@ -73,17 +73,23 @@ class GpuStream final : public Stream {
     check(cudaLaunchHostFunc(stream_, run, new Call(std::move(work), failure_.get())), "cudaLaunchHostFunc");
   }
 
-  std::function<double()> timed(const std::function<void()>& queue_work) override {
+ private:
+  std::function<Interval()> timed(const std::function<void()>& queue_work) override {
     const Event start = record_with(cudaEventDefault);
+    // Never destroyed, since CUDA may have ended by then.
+    static const Event& origin = *new Event(start);
     queue_work();
     return [start, end = record_with(cudaEventDefault)] {
-      float milliseconds = 0;
-      check(cudaEventElapsedTime(&milliseconds, native_event(start), native_event(end)), "cudaEventElapsedTime");
-      return milliseconds / 1e3;
+      return Interval{seconds_between(origin, start), seconds_between(start, end)};
     };
   }
 
- private:
+  static double seconds_between(const Event& start, const Event& end) {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, native_event(start), native_event(end)), "cudaEventElapsedTime");
+    return milliseconds / 1e3;
+  }
+
   // CUDA lets an event be destroyed while streams still wait for it.
   Event record_with(unsigned flags) {
     cudaEvent_t created = nullptr;

@@ -10,7 +10,6 @@ namespace shale {
 
 struct World::Handle {
   MPI_Comm comm = MPI_COMM_NULL;
-  bool started_mpi = false;
 };
 
 void check_mpi(int status, const char* call);

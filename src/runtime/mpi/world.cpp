@@ -53,12 +53,24 @@ World::World() : handle_(std::make_unique<Handle>()) {
     // Started without mpirun, Open MPI 4 would otherwise start a daemon, which outlives the program.
     setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
     check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threading), "MPI_Init_thread");
-    handle_->started_mpi = true;
+    started_mpi_ = true;
   }
-  check_mpi(MPI_Query_thread(&threading), "MPI_Query_thread");
-  if (threading < MPI_THREAD_MULTIPLE) throw Error("Shale needs MPI to be started with MPI_THREAD_MULTIPLE");
+  join({MPI_COMM_WORLD});
+}
 
-  check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &handle_->comm), "MPI_Comm_dup");
+World::World(const Handle& given) : handle_(std::make_unique<Handle>()) { join(given); }
+
+void World::join(const Handle& given) {
+  int started = 0;
+  int threading = 0;
+  check_mpi(MPI_Initialized(&started), "MPI_Initialized");
+  if (started == 0 || given.comm == MPI_COMM_NULL)
+    throw Error("start MPI, and give Shale a communicator that has this rank");
+  check_mpi(MPI_Query_thread(&threading), "MPI_Query_thread");
+  if (threading < MPI_THREAD_MULTIPLE)
+    throw Error("Shale needs MPI to be started with MPI_Init_thread and MPI_THREAD_MULTIPLE");
+
+  check_mpi(MPI_Comm_dup(given.comm, &handle_->comm), "MPI_Comm_dup");
   check_mpi(MPI_Comm_set_errhandler(handle_->comm, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
   check_mpi(MPI_Comm_rank(handle_->comm, &rank_), "MPI_Comm_rank");
   check_mpi(MPI_Comm_size(handle_->comm, &size_), "MPI_Comm_size");
@@ -72,8 +84,11 @@ World::World() : handle_(std::make_unique<Handle>()) {
 }
 
 World::~World() {
+  int ended = 0;
+  MPI_Finalized(&ended);
+  if (ended != 0) return;
   MPI_Comm_free(&handle_->comm);
-  if (handle_->started_mpi) MPI_Finalize();
+  if (started_mpi_) MPI_Finalize();
 }
 
 std::vector<std::string> World::all_gather(const std::string& message) const {

@@ -1,0 +1,27 @@
+# All that builds Shale for CPUs, without root: micromamba create --file environment.yml
+name: shale
+channels: [conda-forge, nodefaults]
+dependencies:
+  - c-compiler
+  - cxx-compiler
+  - cmake
+  - ninja
+  - pkg-config
+  - openmpi 5.*
+  - onednn 3.* omp*
+  - cli11
+  - eigen 3.4.*
+  - fmt
+  - isa-l
+  - libcurl
+  - libjpeg-turbo
+  - libpng
+  - libutf8proc
+  - nlohmann_json
+  - openssl
+  - pcre2
+  - protozero
+  - xxhash
+  - yaml-cpp
+  - zlib
+  - zstd

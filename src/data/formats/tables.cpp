@@ -1,0 +1,160 @@
+// Reads CSV and TSV as JSON lines. Each row stays on the line where it starts, so that faults are named rightly.
+#include <algorithm>
+
+#include <nlohmann/json.hpp>
+
+#include <shale/data/chat/jinja/text.h>
+#include <shale/data/formats/formats.h>
+#include <shale/data/formats/records.h>
+
+namespace shale {
+namespace {
+
+// Every other cell is text, whatever it looks like.
+constexpr std::array list_fields{"input_ids",       "labels",          "token_type_ids", "attention_mask",
+                                 "completion_mask", "assistant_masks", "seq_lengths",    "history",
+                                 "images",          "image",           "videos",         "audios"};
+
+// Excel's way to name the delimiter, on a line of its own.
+constexpr std::string_view delimiter_hint = "sep=";
+
+// From the header: spreadsheets write semicolons wherever the comma is the decimal sign.
+Dialect dialect_of(std::string_view text, char usual) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \n"), text.size()));
+  std::string signs;
+  bool quoted = false;
+  for (const char byte : text) {
+    if (byte == '"') quoted = !quoted;
+    if (!quoted && byte == '\n') break;
+    if (!quoted) signs += byte;
+  }
+  Dialect dialect{usual};
+  for (const char other : {',', ';', '\t'}) {
+    if (std::ranges::count(signs, other) > std::ranges::count(signs, dialect.delimiter)) dialect.delimiter = other;
+  }
+  const std::string_view header = text.substr(0, text.find('\n'));
+  dialect.spaced = header.find(std::string{dialect.delimiter, ' '}) != std::string_view::npos;
+  if (dialect.delimiter == '\t') dialect.quotes = Dialect::Quotes::strict;
+  return dialect;
+}
+
+class TableReader {
+ public:
+  TableReader(std::shared_ptr<TextReader> text, char delimiter, Columns names)
+      : text_(std::move(text)), names_(std::move(names)) {
+    const std::string_view start = text_->peek();
+    if (start.starts_with(delimiter_hint) && start.find('\n') == delimiter_hint.size() + 1) {
+      delimiter = start[delimiter_hint.size()];
+      skipped_bytes_ = delimiter_hint.size() + 2;
+      line_ = 2;
+    }
+    dialect_ = dialect_of(start.substr(skipped_bytes_), delimiter);
+  }
+
+  std::optional<Chunk> operator()() {
+    Records records;
+    std::optional<Chunk> chunk = text_->next(Chunk::Kind::json_lines, [&](std::string_view text) {
+      records = split(text, false);
+      return records.bytes == 0 ? 0 : skipped_bytes_ + records.bytes;
+    });
+    if (!chunk) return std::nullopt;
+    if (chunk->place.ends_file) records = split(chunk->text, true);
+    skipped_bytes_ = 0;
+    surely_quoted_ |= records.needed_quotes;
+    line_ = chunk->place.first_line + std::ranges::count(chunk->text, '\n');
+
+    chunk->text.clear();
+    for (int64_t line = chunk->place.first_line; const Record& record : records.whole) {
+      chunk->text.append(record.line - std::exchange(line, record.line), '\n');
+      if (columns_.empty()) {
+        read_header(record);
+      } else {
+        chunk->text += json_of(record);
+      }
+    }
+    chunk->text += '\n';
+    return chunk;
+  }
+
+ private:
+  struct Column {
+    std::string name;
+    bool may_be_list;
+  };
+
+  // pandas and Excel quote a TSV as they do a CSV, while in GLUE's a quote is only text. The file is taken for the
+  // first kind until it breaks that kind's rules.
+  Records split(std::string_view text, bool ends_file) {
+    const auto attempt = [&](const Dialect& dialect) {
+      return split_records(text.substr(skipped_bytes_), line_, ends_file, dialect, columns_.size());
+    };
+    Records records = attempt(dialect_);
+    if (records.fault && dialect_.quotes == Dialect::Quotes::strict && !surely_quoted_) {
+      dialect_.quotes = Dialect::Quotes::none;
+      Records bare = attempt(dialect_);
+      if (!bare.fault || bare.fault->line >= records.fault->line) records = std::move(bare);
+    }
+    if (records.fault)
+      throw InputError("{}:{}: {}", text_->file().native(), records.fault->line, records.fault->reason);
+    return records;
+  }
+
+  void read_header(const Record& header) {
+    const std::vector<std::string> known = columns_to_read(names_);
+    const auto is_known = [&](const std::string& name) { return std::ranges::count(known, name) > 0; };
+    for (const std::string& cell : header.cells) {
+      std::string name = is_known(cell) ? cell : std::string(jinja::strip(cell, jinja::Side::both));
+      // People write "Text Pair" for text_pair.
+      std::string plain = folded(name);
+      std::ranges::replace(plain, ' ', '_');
+      if (!is_known(name) && is_known(plain) && std::ranges::count(header.cells, plain) == 0) name = plain;
+      if (std::ranges::count(columns_, name, &Column::name) > 0) {
+        if (is_known(name))
+          throw InputError("{}:{}: two columns are named {:?}; rename one", text_->file().native(), header.line, name);
+        name.clear();
+      }
+      const auto is_this = [&](const char* field) { return column_of(field, names_) == name; };
+      columns_.push_back({name, std::ranges::any_of(list_fields, is_this)});
+    }
+  }
+
+  std::string json_of(const Record& record) const {
+    std::string object = "{";
+    for (size_t at = 0; at < columns_.size(); ++at) {
+      const auto& [name, may_be_list] = columns_[at];
+      const std::string& cell = record.cells[at];
+      if (name.empty()) continue;
+      object.append(object.size() > 1 ? "," : "").append(quote_json(name)) += ':';
+      if (cell.empty() && name != column_of("text", names_)) {
+        object += "null";
+      } else if (may_be_list && cell.starts_with('[') && cell.ends_with(']')) {
+        object += parse_json(cell, text_->file().native(), record.line).dump();
+      } else {
+        object += quote_json(cell);
+      }
+    }
+    return object + '}';
+  }
+
+  std::shared_ptr<TextReader> text_;
+  Columns names_;
+  Dialect dialect_;
+  bool surely_quoted_ = false;
+  // Before the header, in the first chunk.
+  size_t skipped_bytes_ = 0;
+  // Where the next record starts.
+  int64_t line_ = 1;
+  std::vector<Column> columns_;
+};
+
+}  // namespace
+
+ChunkReader open_csv(std::shared_ptr<TextReader> text, RowEncoder& encoder) {
+  return TableReader(std::move(text), ',', encoder.columns());
+}
+
+ChunkReader open_tsv(std::shared_ptr<TextReader> text, RowEncoder& encoder) {
+  return TableReader(std::move(text), '\t', encoder.columns());
+}
+
+}  // namespace shale

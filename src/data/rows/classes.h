@@ -1,0 +1,12 @@
+#pragma once
+
+#include <span>
+
+#include <shale/data/rows/fields.h>
+
+namespace shale {
+
+// The class that a row's label stands for, among those with these names.
+int32_t class_of(const RowFields& fields, std::span<const std::string> names);
+
+}  // namespace shale

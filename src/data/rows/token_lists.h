@@ -1,0 +1,17 @@
+#pragma once
+
+#include <shale/data/row.h>
+#include <shale/data/rows/fields.h>
+
+// Rows that are already tokens.
+namespace shale {
+
+std::vector<int32_t> read_input_ids(const RowFields& fields, const RowFormat& format);
+// With the labels and types that the task takes.
+Row read_token_row(const RowFields& fields, const RowFormat& format);
+
+// Refuses types that the model lacks, and empties a list of zeros.
+void check_types(Row& row, const RowFormat& format);
+void check_label_count(const Row& row);
+
+}  // namespace shale

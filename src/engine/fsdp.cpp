@@ -1,0 +1,187 @@
+#include <algorithm>
+#include <cmath>
+
+#include <shale/data/bytes.h>
+#include <shale/engine/checkpoint/saver.h>
+#include <shale/engine/export.h>
+#include <shale/engine/fsdp.h>
+#include <shale/engine/options.h>
+#include <shale/nn/ops/arithmetic.h>
+
+namespace shale {
+namespace {
+
+enum class Stage : uint8_t { declared, between_steps, between_passes, in_pass, clipped, abandoned };
+
+const char* remedy_for(Stage stage) {
+  return std::array{"the model has no weights yet; call materialize first",
+                    "this step has no gradient yet; call backward in a train_pass first",
+                    "a step is under way; call step first",
+                    "a pass is under way; call its backward, or let it end",
+                    "this step's gradient is complete; call step first",
+                    "a train_pass ended without backward; for a pass without gradients, use eval_pass"}
+      .at(static_cast<size_t>(stage));
+}
+
+}  // namespace
+
+struct Fsdp::State {
+  State(const World& world, Module& own, Config given)
+      : config(std::move(given)), module(own), job(config, world, own) {
+    ShardedModel& weights = job.shard(true);
+    world.together([&] {
+      learner.emplace(weights, learner_options(config));
+      identity = identity_of(config, job.source());
+      identity["optimizer.name"] = config.optimizer.name;
+      job.device().synchronize();
+    });
+  }
+  ~State() { job.device().synchronize(); }
+
+  void require(const char* call, std::initializer_list<Stage> allowed) const {
+    if (std::ranges::count(allowed, stage) == 0) throw Error("{}: {}", call, remedy_for(stage));
+  }
+
+  Config config;
+  Module& module;
+  Job job;
+  std::optional<Learner> learner;
+  Settings identity;
+
+  Stage stage = Stage::declared;
+  Stage after_pass = Stage::between_steps;
+  int64_t steps = 0;
+  double norm = 0;
+  double clip_factor = 1;
+};
+
+Fsdp::Fsdp(const World& world, Module& module, Config config)
+    : state_(std::make_unique<State>(world, module, std::move(config))) {}
+
+Fsdp::~Fsdp() = default;
+
+void Fsdp::materialize() {
+  State& state = *state_;
+  if (state.stage != Stage::declared) throw Error("materialize: the model has its weights already");
+  if (!state.config.output.dir.empty()) state.steps = state.job.resume(*state.learner, state.identity);
+  state.job.load_source_weights(state.steps > 0);
+  if (state.steps > 0) state.job.console.say(fmt::format("Resuming after step {}", state.steps));
+  state.stage = Stage::between_steps;
+}
+
+int64_t Fsdp::steps() const { return state_->steps; }
+
+Pass Fsdp::train_pass(const PassOptions& options) {
+  State& state = *state_;
+  state.require("train_pass", {Stage::between_steps, Stage::between_passes});
+  if (state.stage == Stage::between_steps) {
+    state.job.watchdog().enter(fmt::format("step {}", state.steps + 1));
+    state.learner->begin_step();
+  }
+  state.after_pass = Stage::abandoned;
+  return {state, state.learner->begin_pass(options.places, options.last)};
+}
+
+Pass Fsdp::eval_pass() {
+  state_->require("eval_pass", {Stage::between_steps, Stage::between_passes, Stage::clipped});
+  state_->after_pass = state_->stage;
+  return {*state_, std::nullopt};
+}
+
+double Fsdp::clip_grad_norm(double limit) {
+  State& state = *state_;
+  state.require("clip_grad_norm", {Stage::between_passes});
+  state.norm = state.learner->end_passes();
+  state.clip_factor = clip_factor(state.norm, limit);
+  state.stage = Stage::clipped;
+  return state.norm;
+}
+
+bool Fsdp::step(double rate_factor) {
+  State& state = *state_;
+  state.require("step", {Stage::between_passes, Stage::clipped});
+  if (state.stage != Stage::clipped) clip_grad_norm(0);
+  state.stage = Stage::between_steps;
+  ++state.steps;
+  if (!std::isfinite(state.norm)) {
+    state.learner->lower_loss_scale();
+    return false;
+  }
+  state.learner->update(rates_of(state.config.optimizer, rate_factor), state.clip_factor);
+  return true;
+}
+
+void Fsdp::save() {
+  State& state = *state_;
+  state.require("save", {Stage::between_steps});
+  if (state.config.output.dir.empty()) throw Error("save: set output.dir in the config, for the checkpoints");
+  if (state.steps == 0) return;
+  device().synchronize();
+  Saver saver(state.config, state.identity, device().kind(), state.job.world);
+  saver.check_folder_is_shared();
+  saver.start(state.steps, *state.learner);
+  saver.complete();
+}
+
+void Fsdp::export_model(const std::filesystem::path& folder) {
+  state_->require("export_model", {Stage::between_steps});
+  state_->job.world.on_first_rank([&] {
+    const bool is_own = std::filesystem::weakly_canonical(folder) ==
+                        std::filesystem::weakly_canonical(state_->config.output.dir / "model");
+    if (!std::filesystem::exists(folder) || std::filesystem::is_empty(folder) ||
+        (is_own && !state_->config.output.dir.empty()))
+      return;
+    throw InputError("{} is not empty. Export to a new folder; only the folder \"model\" in output.dir is replaced",
+                     folder.string());
+  });
+  device().synchronize();
+  export_shards(state_->job, folder);
+}
+
+double Fsdp::sum(double value) const {
+  double total = 0;
+  for (const std::string& part : state_->job.world.all_gather(std::string(bytes_of(value))))
+    total += ByteReader(part).take<double>();
+  return total;
+}
+
+Device& Fsdp::device() const { return state_->job.device(); }
+
+Pass::Pass(Fsdp::State& state, std::optional<Tape> tape) : state_(state), tape_(std::move(tape)) {
+  state.module.begin_forward(this->tape());
+  state.stage = Stage::in_pass;
+}
+
+Pass::~Pass() {
+  // After backward, the stage has moved on.
+  if (!open_) return;
+  state_.module.end_forward(nullptr);
+  state_.job.weights().end_pass();
+  state_.stage = state_.after_pass;
+}
+
+Variable Pass::input(std::span<const float> values, const Shape& shape) {
+  return state_.module.input(values, shape, tape());
+}
+
+Variable Pass::target(std::span<const float> values, const Shape& shape) {
+  return Variable::constant(upload(state_.job.device(), values, shape).value(), tape());
+}
+
+void Pass::backward(const Variable& loss, std::optional<double> weight) {
+  if (!tape_ || !open_) throw Error("backward: call it once in each train_pass, and never in an eval_pass");
+  if (!loss.needs_gradient() || loss.tape() != tape()) {
+    throw Error(
+        "backward: no trained parameter went into the loss in this pass; make the model's input with Pass::input");
+  }
+  const Objective objective{full(state_.job.device(), {1}, 0).value(),
+                            static_cast<float>(weight.value_or(1.0 / state_.job.world.size())),
+                            state_.learner->loss_scale()};
+  objective.add(loss);
+  state_.module.end_forward(tape());
+  state_.learner->backward(*tape_);
+  open_ = false;
+  state_.stage = Stage::between_passes;
+}
+
+}  // namespace shale

@@ -1,0 +1,38 @@
+#include <map>
+
+#include <shale/io/model_files.h>
+#include <shale/models/config_fields.h>
+#include <shale/models/families.h>
+
+namespace shale {
+namespace {
+
+std::map<std::string, Family>& families() {
+  static std::map<std::string, Family> known{
+      {"bert", bert},         {"llama", decoder},        {"llava", llava},   {"mistral", decoder},
+      {"mixtral", decoder},   {"qwen2", decoder},        {"qwen3", decoder}, {"qwen3_moe", decoder},
+      {"qwen3_vl", qwen3_vl}, {"qwen3_vl_moe", qwen3_vl}};
+  return known;
+}
+
+}  // namespace
+
+void register_family(const std::string& model_type, Family family) { families()[model_type] = std::move(family); }
+
+Architecture read_architecture(const std::filesystem::path& folder, const std::vector<std::string>& labels) {
+  const JsonFields config(folder / config_file);
+  const auto family = families().find(config.get<std::string>("model_type"));
+  if (family == families().end()) {
+    std::string types;
+    for (const auto& [type, read] : families()) types += (types.empty() ? "" : ", ") + type;
+    config.refuse("model_type", "the supported types are " + types);
+  }
+  refuse_other_weights(config);
+  Architecture architecture = family->second({folder, config, labels});
+  if (!labels.empty() && architecture.rows.task != Task::classification) {
+    config.refuse("model_type", "this family does not classify; remove model.labels");
+  }
+  return architecture;
+}
+
+}  // namespace shale

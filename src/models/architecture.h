@@ -1,0 +1,75 @@
+#pragma once
+
+#include <shale/data/row_format.h>
+#include <shale/io/json_fields.h>
+#include <shale/io/spellings.h>
+#include <shale/models/model.h>
+
+namespace shale {
+
+class RowSource;
+
+// What a run decides about a model's declaration.
+struct Build {
+  Partition partition;
+  bool fp8 = false;
+  // Whether the architecture's tie holds. The files or an adapter can undo it.
+  bool tied = false;
+};
+
+// What the commands need to know of a model. Only `declare` and `rows` must be set.
+struct Architecture {
+  // Which numbers of ranks can divide something. The rule ends the sentence "parallel.tensor must ...".
+  struct Division {
+    std::string rule = "be 1 for this model";
+    std::function<bool(int64_t)> suits = [](int64_t ranks) { return ranks == 1; };
+  };
+  // The names of two tensors that are one.
+  struct Tie {
+    std::string embedding;
+    std::string head;
+  };
+
+  // On meta. It is called several times.
+  std::function<std::unique_ptr<Model>(const Build&)> declare;
+  RowFormat rows;
+  // For people.
+  std::string description = "custom";
+  // The length that it was made for, and the most that it generates.
+  int64_t max_positions = INT32_MAX;
+  Division tensor;
+  Division expert;
+
+  // Of tensors that no file has.
+  DType stored_dtype = DType::f32;
+  std::optional<Tie> tie;
+  Spellings spellings;
+  // Whether transformers reads its experts only as they are fused.
+  bool fuses_experts = false;
+  // Modules that are drawn at random, and reported, if the files lack them or have them in another shape.
+  std::vector<std::string> heads;
+  // A JSON object of what an export's config.json has in place of the source's. Null removes a key.
+  std::string config_changes = "{}";
+
+  // For data of its own kind: the rows of data.train or data.eval; and for plans, rows as large as any.
+  std::function<std::shared_ptr<const RowSource>(const std::vector<std::string>& paths)> open_rows;
+  std::function<Row(int64_t index)> sample_row;
+};
+
+// What a family makes an architecture from.
+struct ModelFolder {
+  std::filesystem::path path;
+  JsonFields config;
+  // model.labels, which only a family that classifies may be given.
+  std::vector<std::string> labels;
+};
+
+using Family = std::function<Architecture(const ModelFolder&)>;
+
+// For folders whose config.json has this model_type. It replaces any family that had the type.
+void register_family(const std::string& model_type, Family family);
+
+// Whatever would change the math and is not implemented is an InputError that names the key.
+Architecture read_architecture(const std::filesystem::path& folder, const std::vector<std::string>& labels = {});
+
+}  // namespace shale

@@ -1,0 +1,37 @@
+#include <shale/models/model.h>
+#include <shale/runtime/error.h>
+
+namespace shale {
+
+void Model::add_loss(const Batch& batch, const Objective& objective, Tape* tape) const {
+  begin_forward(tape);
+  forward(batch, objective, tape);
+  end_forward(tape);
+}
+
+std::vector<float> Model::next_logits(const Batch& batch, KvCache& cache) const {
+  begin_forward(nullptr);
+  std::vector<float> logits = predict(batch, cache);
+  end_forward(nullptr);
+  return logits;
+}
+
+std::vector<float> Model::predict(const Batch& /*batch*/, KvCache& /*cache*/) const {
+  throw InputError("this model does not generate text; its family would have to override Model::predict");
+}
+
+std::vector<int32_t> first_tokens(const Batch& batch) { return {batch.offsets.begin(), batch.offsets.end() - 1}; }
+
+std::vector<int32_t> last_tokens(const Batch& batch) {
+  std::vector<int32_t> tokens(batch.offsets.begin() + 1, batch.offsets.end());
+  for (int32_t& token : tokens) --token;
+  return tokens;
+}
+
+std::vector<int32_t> entries_at(std::span<const int32_t> entries, std::span<const int32_t> indices) {
+  std::vector<int32_t> chosen(entries.empty() ? 0 : indices.size());
+  for (size_t i = 0; i < chosen.size(); ++i) chosen[i] = entries[indices[i]];
+  return chosen;
+}
+
+}  // namespace shale

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <shale/data/batch.h>
+#include <shale/nn/kv_cache.h>
+#include <shale/nn/module.h>
+#include <shale/nn/objective.h>
+
+namespace shale {
+
+// A module that Shale's commands can run. A batch may have no rows, and every unit must run all the same.
+class Model : public Module {
+ public:
+  using Module::Module;
+
+  // Adds the batch's loss to the objective. The tape, if there is one, is then ready for backward.
+  void add_loss(const Batch& batch, const Objective& objective, Tape* tape) const;
+  // The logits of the token after each sequence, which the cache then holds. It must have begun the pass.
+  std::vector<float> next_logits(const Batch& batch, KvCache& cache) const;
+
+ private:
+  // What those two do within the outer unit. Only a model that generates needs the second.
+  virtual void forward(const Batch& batch, const Objective& objective, Tape* tape) const = 0;
+  virtual std::vector<float> predict(const Batch& batch, KvCache& cache) const;
+};
+
+// Of each sequence.
+std::vector<int32_t> first_tokens(const Batch& batch);
+std::vector<int32_t> last_tokens(const Batch& batch);
+
+// The entries at some indices; none, if there are no entries at all.
+std::vector<int32_t> entries_at(std::span<const int32_t> entries, std::span<const int32_t> indices);
+
+}  // namespace shale
