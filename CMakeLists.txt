@@ -28,6 +28,7 @@ endforeach()
 
 include(cmake/Package.cmake)
 if(SHALE_TESTS)
+  add_subdirectory(bench)
   # For the linter. scripts/check-install builds them as users do.
   add_subdirectory(examples EXCLUDE_FROM_ALL)
 endif()

@@ -14,12 +14,12 @@ from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_di
 from workloads import Json
 
 
-def empty_model(folder: Path, device: torch.device) -> torch.nn.Module:
+def empty_model(folder: Path, device: torch.device, config: Json) -> torch.nn.Module:
     """The quickest way to a model that a checkpoint will fill: nothing is drawn, and only shards are allocated."""
     shape = transformers.AutoConfig.from_pretrained(folder)
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(shape, dtype=torch.float32)
-    shard(model, device, compiled=False)
+    shard(model, device, config, compiled=False)
     model.to_empty(device=device)
     model.model.rotary_emb = type(model.model.rotary_emb)(shape).to(device)  # Its buffer is in no checkpoint.
     return model.train()
@@ -34,14 +34,14 @@ def train(config: Json) -> None:
     source, output = Path(config["model"]["path"]), Path(config["output"]["dir"])
     done = max((int(folder.name.removeprefix("step-")) for folder in output.glob("step-*")), default=0)
     if done:
-        model = empty_model(source, device)
+        model = empty_model(source, device, config)
         optimizer = make_optimizer(model, config["optimizer"])
         state = state_of(model, optimizer)
         dcp.load(state, checkpoint_id=output / f"step-{done}")
         set_state_dict(model, optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"])
     else:
         model = draw_model(source, device)
-        shard(model, device, compiled=False)
+        shard(model, device, config, compiled=False)
         optimizer = make_optimizer(model, config["optimizer"])
 
     every, last = config["checkpoint"]["every"], config["train"]["steps"]

@@ -1,6 +1,7 @@
 """The benchmark's peer: trains race.py's config with transformers and PyTorch FSDP2, under Open MPI's mpirun."""
 
 import argparse
+import functools
 import json
 import os
 import time
@@ -11,7 +12,7 @@ import torch.distributed as dist
 import transformers
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-from workloads import Json
+from workloads import PICTURE_TOKEN, Json
 
 
 def multiply_through_fp32(a: torch.Tensor, b: torch.Tensor, *, out: torch.Tensor) -> torch.Tensor:
@@ -30,7 +31,8 @@ def multiply_through_fp32(a: torch.Tensor, b: torch.Tensor, *, out: torch.Tensor
 
 # Without bf16 instructions, some of PyTorch's products run at 1 GFLOP/s. Give it the way that Shale takes there.
 OVERRIDES = torch.library.Library("aten", "IMPL")
-if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+HAS_BF16 = torch.ops.mkldnn._is_mkldnn_bf16_supported()
+if not HAS_BF16:
     OVERRIDES.impl("mm.out", multiply_through_fp32, "CPU")
     OVERRIDES.impl("mm", lambda a, b: multiply_through_fp32(a, b, out=a.new_empty(0)), "CPU")
 
@@ -40,29 +42,32 @@ def draw_model(folder: Path, device: torch.device) -> torch.nn.Module:
     torch.manual_seed(0)
     shape = transformers.AutoConfig.from_pretrained(folder)
     with device:
-        model = transformers.AutoModelForCausalLM.from_config(shape, dtype=torch.bfloat16)
+        model = getattr(transformers, shape.architectures[0])._from_config(shape, dtype=torch.bfloat16)
     dist.barrier()  # Saving rewrites config.json, which the other ranks read.
     if dist.get_rank() == 0 and not any(folder.glob("*.safetensors")):
         model.save_pretrained(folder)
     return model.float().train()
 
 
-def shard(model: torch.nn.Module, device: torch.device, compiled: bool) -> None:
+def shard(model: torch.nn.Module, device: torch.device, config: Json, compiled: bool) -> None:
     mesh = init_device_mesh(device.type, (dist.get_world_size(),))
-    policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.float32)
+    precision = config["train"]["precision"]
+    wide = precision == "fp32" or (precision == "auto" and device.type == "cpu" and not HAS_BF16)
+    policy = MixedPrecisionPolicy(param_dtype=torch.float32 if wide else torch.bfloat16, reduce_dtype=torch.float32)
     if compiled:
         model.loss_function = torch.compile(model.loss_function)
-    for block in model.model.layers:
+    for block in [each for each in model.modules() if isinstance(each, transformers.GradientCheckpointingLayer)]:
         if compiled:
             block.compile()
-        fully_shard(block, mesh=mesh, mp_policy=policy, reshard_after_forward=True)
+        fully_shard(block, mesh=mesh, mp_policy=policy, reshard_after_forward=config["parallel"]["zero_stage"] == 3)
     fully_shard(model, mesh=mesh, mp_policy=policy)
 
 
 def make_optimizer(model: torch.nn.Module, settings: Json) -> torch.optim.Optimizer:
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     groups = [
-        {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": settings["weight_decay"]},
-        {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0.0},
+        {"params": [p for p in trained if p.ndim > 1], "weight_decay": settings["weight_decay"]},
+        {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
     ]
     return torch.optim.AdamW(groups, settings["lr"], tuple(settings["betas"]), settings["eps"], fused=True)
 
@@ -79,24 +84,65 @@ def join_ranks(config: Json) -> torch.device:
     return device
 
 
-def read_steps(config: Json) -> tuple[torch.Tensor, ...]:
-    lines = Path(config["data"]["train"]).read_text().splitlines()
-    return torch.tensor([json.loads(line)["input_ids"] for line in lines]).split(config["train"]["global_batch"])
+def read_steps(config: Json) -> list[list[Json]]:
+    rows = [json.loads(line) for line in Path(config["data"]["train"]).read_text().splitlines()]
+    size = config["train"]["global_batch"]
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-def take_step(model: torch.nn.Module, optimizer: torch.optim.Optimizer, rows: torch.Tensor, config: Json) -> Json:
+@functools.cache
+def picture_processor() -> transformers.BaseImageProcessor:
+    area = {"shortest_edge": 2**16, "longest_edge": 2**24}
+    return transformers.Qwen2VLImageProcessor(patch_size=16, size=area, image_mean=[0.5] * 3, image_std=[0.5] * 3)
+
+
+def labels_of(row: Json) -> list[int]:
+    return row["labels" if "labels" in row else "input_ids"]
+
+
+def collate(rows: list[Json], folder: Path) -> dict[str, torch.Tensor]:
+    """Padded to the longest of these rows."""
+
+    def padded(lists: list[list[int]], fill: int) -> torch.Tensor:
+        return torch.nn.utils.rnn.pad_sequence([torch.tensor(values) for values in lists], True, fill)
+
+    batch = {
+        "input_ids": padded([row["input_ids"] for row in rows], 0),
+        "labels": padded([*map(labels_of, rows)], -100),
+    }
+    if len({len(row["input_ids"]) for row in rows}) > 1:
+        batch["attention_mask"] = padded([[1] * len(row["input_ids"]) for row in rows], 0)
+    if pictures := [str(folder / name) for row in rows for name in row.get("images", [])]:
+        batch |= picture_processor()(
+            [transformers.image_utils.load_image(path) for path in pictures], return_tensors="pt"
+        )
+        batch["mm_token_type_ids"] = (batch["input_ids"] == PICTURE_TOKEN).long()
+    return batch
+
+
+def take_step(model: torch.nn.Module, optimizer: torch.optim.Optimizer, rows: list[Json], config: Json) -> Json:
     rank, ranks = dist.get_rank(), dist.get_world_size()
+    own, size = rows[rank::ranks], config["train"]["micro_batch"]
+    # Outside the timing, as if a data loader had kept ahead.
+    batches = [
+        collate(own[start : start + size], Path(config["data"]["train"]).parent) for start in range(0, len(own), size)
+    ]
+    first = 0 if type(model).__name__.endswith("MaskedLM") else 1
+    targets = sum(label >= 0 for row in rows for label in labels_of(row)[first:])
+    dist.barrier()
+
     started = time.perf_counter()
     loss = torch.zeros((), device=model.device)
-    for batch in rows[rank::ranks].to(model.device).split(config["train"]["micro_batch"]):
-        part = model(input_ids=batch, labels=batch, use_cache=False).loss * len(batch) / len(rows)
+    for batch in batches:
+        share = int((batch["labels"][:, first:] >= 0).sum()) / targets
+        part = model(**{key: value.to(model.device) for key, value in batch.items()}, use_cache=False).loss * share
         (part * ranks).backward()  # FSDP averages over ranks; the loss is a sum over them.
         loss += part.detach()
     torch.nn.utils.clip_grad_norm_(model.parameters(), config["optimizer"]["clip_norm"], foreach=True)
     optimizer.step()
     optimizer.zero_grad()
     dist.all_reduce(loss)
-    record = {"loss": float(loss), "tokens": rows.numel()}  # Reading the loss waits for the device.
+    record = {"loss": float(loss), "tokens": sum(len(row["input_ids"]) for row in rows)}  # This waits for the device.
     return record | {"step_seconds": time.perf_counter() - started, "time": time.time()}
 
 
@@ -110,7 +156,11 @@ def train(config: Json, compiled: bool) -> None:
     device = join_ranks(config)
     on_gpu = device.type == "cuda"
     model = draw_model(Path(config["model"]["path"]), device)
-    shard(model, device, compiled)
+    if rank := config["lora"]["rank"]:
+        import peft
+
+        peft.inject_adapter_in_model(peft.LoraConfig(r=rank, lora_alpha=rank, target_modules="all-linear"), model)
+    shard(model, device, config, compiled)
     optimizer = make_optimizer(model, config["optimizer"])
     if on_gpu:  # The unsharded model is not part of training.
         torch.cuda.empty_cache()

@@ -23,6 +23,8 @@ from workloads import WORKLOADS, Json, Workload
 
 HERE = Path(__file__).resolve().parent
 LOSS_TOLERANCE = 0.02
+# The trainers drop different values.
+LOSS_TOLERANCE_WITH_DROPOUT = 0.1
 LOCAL_RUN = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -83,6 +85,11 @@ class Track:
             return None
         return Finished(output, time.perf_counter() - started, usage.ru_maxrss * 1024)
 
+    def plan(self, name: str, shale: str, overrides: list[str]) -> Json:
+        """Of a run that has been made."""
+        command = [shale, "plan", str(self.folder / f"{name}.yaml"), *overrides, "--json", "--ranks", str(self.ranks)]
+        return dict(json.loads(subprocess.check_output(command, env=LOCAL_RUN | dict(os.environ))))
+
     def steps(self, name: str) -> list[Json]:
         return [json.loads(line) for line in (self.folder / name / "metrics.jsonl").read_text().splitlines()]
 
@@ -107,7 +114,7 @@ class Track:
         return result
 
 
-def compare(ours: Result, peers: dict[str, Result]) -> bool:
+def compare(ours: Result, peers: dict[str, Result], tolerance: float) -> bool:
     """Print the result in one line, and tell whether the losses agree."""
     parts = [f"{ours.tokens_per_second:,.0f} tokens/s in {ours.peak_bytes / 2**30:.2f} GiB"]
     gaps: list[float] = []
@@ -115,11 +122,27 @@ def compare(ours: Result, peers: dict[str, Result]) -> bool:
         speed, memory = ours.tokens_per_second / peer.tokens_per_second, ours.peak_bytes / peer.peak_bytes
         parts.append(f"{speed:.2f}x {name} in {memory:.2f} of its memory")
         gaps += [abs(a - b) for a, b in zip(ours.losses, peer.losses, strict=True)]
-    agree = all(gap <= LOSS_TOLERANCE for gap in gaps)
+    agree = all(gap <= tolerance for gap in gaps)
     if gaps:
-        parts.append(f"loss gap {max(gaps):.4f}" + ("" if agree else f", NOT within {LOSS_TOLERANCE}"))
+        parts.append(f"loss gap {max(gaps):.4f}" + ("" if agree else f", NOT within {tolerance}"))
     print(f"  Result: {'; '.join(parts)}", flush=True)
     return agree
+
+
+def report_share_of_limit(track: Track, ours: Result, shale: str, overrides: list[str]) -> None:
+    """The model's arithmetic, as the plan counts it, beside what the cores' instructions could do."""
+    probe = Path(shale).with_name("instruction-rate")
+    if not probe.exists():
+        return
+    plan = track.plan("shale", shale, [*overrides, "train.recompute=none"])
+    rates = json.loads(subprocess.check_output([probe]))
+    limit = rates.get(plan["compute_dtype"], rates["fp32"])
+    tokens = track.config["train"]["global_batch"] * track.config["data"]["seq_len"]
+    rate = plan["step_flops"] * track.ranks / tokens * ours.tokens_per_second / 1e9
+    print(
+        f"  Shale does {rate:.0f} GFLOP/s of the model's arithmetic: {rate / limit:.0%} of the cores' {limit:.0f}",
+        flush=True,
+    )
 
 
 def race(workload: Workload, folder: Path, arguments: argparse.Namespace) -> bool:
@@ -134,7 +157,9 @@ def race(workload: Workload, folder: Path, arguments: argparse.Namespace) -> boo
     ours = track.measure("shale", shale, overrides, {})
     if not ours:
         return False
-    agree = compare(ours, peers)
+    agree = compare(ours, peers, LOSS_TOLERANCE_WITH_DROPOUT if workload.drops_out else LOSS_TOLERANCE)
+    if arguments.device == "cpu" and not workload.shortest_row:
+        report_share_of_limit(track, ours, arguments.shale, overrides)
     if arguments.profile:  # In a run of its own, since timing each kernel slows the step.
         print("  Profile of one step:", flush=True)
         overrides = ["model.init=random", *arguments.set, "train.profile=true", "train.steps=2"]
@@ -153,10 +178,15 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--steps", type=int, help="at least 2")
     parser.add_argument("--tokens", type=int, help="for each rank, in a step")
     parser.add_argument("--micro-batch", type=int)
+    parser.add_argument("--seq-len", type=int)
+    parser.add_argument("--precision", choices=["auto", "fp32", "bf16"])
+    parser.add_argument(
+        "--zero-stage", type=int, choices=range(4), help="below 3, the peer does not reshard after forward"
+    )
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for Shale alone")
-    parser.add_argument("--profile", action="store_true", help="also print the time that each kernel takes")
+    parser.add_argument("--profile", action="store_true", help="also print where the time goes")
     arguments = parser.parse_args()
-    for name, least in {"ranks": 1, "steps": 2, "tokens": 1, "micro_batch": 1}.items():
+    for name, least in {"ranks": 1, "steps": 2, "tokens": 1, "micro_batch": 1, "seq_len": 2}.items():
         if (value := getattr(arguments, name)) is not None and value < least:
             parser.error(f"--{name.replace('_', '-')} must be at least {least}")
     for program in (arguments.shale, "mpirun"):
@@ -178,7 +208,8 @@ def main() -> int:
             print(f"FSDP2 is skipped: {sys.executable} has no {missing.name}")
             arguments.peers = []
 
-    changes = {key: value for key in ("steps", "tokens", "micro_batch") if (value := getattr(arguments, key))}
+    keys = ("steps", "tokens", "micro_batch", "seq_len", "precision", "zero_stage")
+    changes = {key: value for key in keys if (value := getattr(arguments, key)) is not None}
     passed = True
     for name in arguments.workloads:
         workload = replace(WORKLOADS[name], **changes)

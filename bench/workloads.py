@@ -2,6 +2,8 @@
 
 import json
 import random
+import struct
+import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -37,7 +39,38 @@ SMALL_MOE = decoder("Qwen3Moe", 32000, 512, 1536, 8, 8, 2) | {
     "num_experts_per_tok": 4,
     "moe_intermediate_size": 384,
 }
+ODD = decoder("Qwen2", 20011, 720, 1900, 10, 9, 3)
+BERT_BASE = {"architectures": ["BertForMaskedLM"], "model_type": "bert", "vocab_size": 30522}
+PICTURE_TOKEN, PIXELS_A_TOKEN = 31999, 32
+SMALL_VL = {
+    "architectures": ["Qwen3VLForConditionalGeneration"],
+    "model_type": "qwen3_vl",
+    "image_token_id": PICTURE_TOKEN,
+    "tie_word_embeddings": True,
+    "text_config": {
+        key: value
+        for key, value in decoder("", 32000, 768, 2304, 12, 12, 4).items()
+        if key not in ("architectures", "model_type")
+    }
+    | {"head_dim": 64, "rope_parameters": {"rope_type": "default", "rope_theta": 5e6, "mrope_section": [12, 10, 10]}},
+    "vision_config": {
+        "depth": 12,
+        "hidden_size": 384,
+        "intermediate_size": 1536,
+        "num_heads": 6,
+        "out_hidden_size": 768,
+        "deepstack_visual_indexes": [3, 6, 9],
+    },
+}
 QWEN25_7B = decoder("Qwen2", 152064, 3584, 18944, 28, 28, 4) | {"tie_word_embeddings": False}
+
+
+def write_noise(path: Path, width: int, height: int, draw: random.Random) -> None:
+    """As a PNG, which needs no package."""
+    lines = b"".join(b"\0" + draw.randbytes(3 * width) for _ in range(height))
+    chunks = [b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0), b"IDAT" + zlib.compress(lines), b"IEND"]
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
 
 
 @dataclass(frozen=True)
@@ -50,11 +83,30 @@ class Workload:
     precision: str = "bf16"
     state: str = "fp32"
     shortest_row: int | None = None  # When set, row lengths are spread evenly from here to seq_len.
+    lora_rank: int | None = None
+    zero_stage: int = 3
 
     @property
     def suits_peer(self) -> bool:
-        """The peer has neither bf16 state nor fp8, and does not pad."""
-        return (self.precision, self.state, self.shortest_row) == ("bf16", "fp32", None)
+        """The peer has neither bf16 state nor fp8."""
+        return self.precision != "fp8" and self.state == "fp32"
+
+    @property
+    def drops_out(self) -> bool:
+        return self.shape is BERT_BASE
+
+    def draw_row(self, ids: list[int], picture: Path, draw: random.Random) -> Json:
+        if self.shape is BERT_BASE:
+            hidden = draw.sample(range(len(ids)), round(0.15 * len(ids)))
+            return {"input_ids": ids, "labels": [word if at in hidden else -100 for at, word in enumerate(ids)]}
+        if "vision_config" not in self.shape:
+            return {"input_ids": ids}
+        # FSDP2 would hang on a rank without a picture, so every row has one.
+        width, height = draw.randint(8, 12), draw.randint(8, 12)
+        write_noise(picture, width * PIXELS_A_TOKEN, height * PIXELS_A_TOKEN, draw)
+        prompt = [ids[0], *[PICTURE_TOKEN] * (width * height)]
+        answer = ids[len(prompt) :]
+        return {"input_ids": prompt + answer, "labels": [-100] * len(prompt) + answer, "images": [picture.name]}
 
     def prepare(self, folder: Path, ranks: int, device: str) -> Json:
         """Write the model's config.json and the rows, and return the config that trains on them."""
@@ -64,10 +116,12 @@ class Workload:
         shortest = self.shortest_row or self.seq_len
         global_batch = ranks * max(1, 2 * self.tokens // (shortest + self.seq_len))
         draw = random.Random(0)
-        words = draw.sample(range(self.shape["vocab_size"]), 2000)  # Few distinct tokens, so that the loss falls.
+        vocab = self.shape.get("text_config", self.shape)["vocab_size"]
+        words = draw.sample(range(vocab - 1), 2000)  # Few distinct tokens, so that the loss falls.
         with (folder / "rows.jsonl").open("w") as rows:
-            for _ in range(global_batch * self.steps):
-                print(json.dumps({"input_ids": draw.choices(words, k=draw.randint(shortest, self.seq_len))}), file=rows)
+            for index in range(global_batch * self.steps):
+                ids = draw.choices(words, k=draw.randint(shortest, self.seq_len))
+                print(json.dumps(self.draw_row(ids, folder / f"{index}.png", draw)), file=rows)
 
         return {
             "model": {"path": str(folder / "model")},
@@ -88,6 +142,8 @@ class Workload:
                 "state": self.state,
             },
             "schedule": {"name": "constant"},
+            "parallel": {"zero_stage": self.zero_stage},
+            "lora": {"rank": self.lora_rank},
             "output": {"export": False},
         }
 
@@ -100,6 +156,11 @@ WORKLOADS = {
     "135m": Workload(SMOLLM2_135M, 1024, 1024),
     "135m-long": Workload(SMOLLM2_135M, 4096, 4096),
     "0.6b": Workload(QWEN3_06B, 512, 512),
+    "0.6b-lora": Workload(QWEN3_06B, 512, 512, lora_rank=16),
+    "odd": Workload(ODD, 333, 666, micro_batch=2),
+    "uneven": Workload(ODD, 400, 850, micro_batch=4, shortest_row=20),
+    "bert": Workload(BERT_BASE, 256, 1100, micro_batch=8, precision="auto", shortest_row=16),
+    "qwen3-vl": Workload(SMALL_VL, 512, 1000, micro_batch=3, precision="auto", shortest_row=150),
     "moe": Workload(SMALL_MOE, 1024, 1024),
     "gpu-0.6b": Workload(QWEN3_06B, 2048, 32768, micro_batch=8),
     "gpu-1.7b": Workload(QWEN3_17B, 2048, 32768, micro_batch=4),

@@ -42,7 +42,8 @@ if(TARGET shale_parquet)
 endif()
 install(DIRECTORY src/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/shale FILES_MATCHING PATTERN *.h PATTERN cuda EXCLUDE
         PATTERN parquet EXCLUDE)
-install(DIRECTORY configs examples DESTINATION ${CMAKE_INSTALL_DATADIR}/shale PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY configs examples DESTINATION ${CMAKE_INSTALL_DATADIR}/shale PATTERN __pycache__ EXCLUDE
+        REGEX "/examples/(build|runs|[^/]*\\.tsv)$" EXCLUDE)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 

@@ -9,8 +9,8 @@ using namespace shale;
 
 // x / (1 + |x|). It saves one tensor for backward, where the ops that it is made of would save three.
 Variable softsign(const Variable& x) {
-  const Variable scale = 1 / (1 + abs(x.detached()));
-  return differentiable(x.detached() * scale, {{x, [scale](const Variable& dy) { return dy * square(scale); }}});
+  const Variable scale = 1 / (1 + abs(x.untaped()));
+  return differentiable(x.untaped() * scale, {{x, [scale](const Variable& dy) { return dy * square(scale); }}});
 }
 
 UpdateRule momentum_sgd(const Config::Optimizer& settings) {

@@ -14,8 +14,7 @@ struct Mlp : Module {
   Variable operator()(const Variable& x) const { return out(gelu(hidden(gelu(in(x))))); }
 };
 
-int main() {
-  const World world;
+void learn(const World& world) {
   Mlp mlp;  // On meta: it has no memory yet.
   Fsdp fsdp(world, mlp, {.optimizer = {.lr = 3e-3}, .output = {.dir = "runs/mlp"}});
   fsdp.materialize();
@@ -44,3 +43,5 @@ int main() {
   }
   fsdp.export_model("runs/mlp/model");
 }
+
+int main() { return run_ranks(learn); }

@@ -161,6 +161,5 @@ void run(const std::vector<std::string>& arguments, const World& world) {
 }
 
 int main(int argc, char** argv) {
-  const World world;
-  world.or_abort([&] { run({argv + 1, argv + argc}, world); });
+  return run_ranks([&](const World& world) { run({argv + 1, argv + argc}, world); });
 }

@@ -2,9 +2,9 @@
 
 // The library, as docs/library.md describes it.
 #include <shale/data/row_source.h>
-#include <shale/engine/fsdp.h>
 #include <shale/engine/optimizers.h>
 #include <shale/launcher/config_yaml.h>
+#include <shale/launcher/fsdp.h>
 #include <shale/launcher/program.h>
 #include <shale/models/config_fields.h>
 #include <shale/nn/attention.h>

@@ -71,8 +71,11 @@ void stream_to_first_rank(const ShardedModel& weights, const Module& whole, cons
   std::vector<Piece> pieces;
   std::map<std::pair<size_t, int64_t>, Shelf> own;
   for (const ParameterShard& shard : weights.shards()) {
-    for (int64_t done = 0; shard.owned && done < shard.part.count; done += piece_size) {
-      const Window part = shard.part.slice(done, smaller(piece_size, shard.part.count - done));
+    // The ranks that share a table's rows cut it after the same rows, so that the writer need gather only those.
+    const int64_t size =
+        shard.part.has_narrow_runs() ? ceil_div(piece_size, shard.part.stride) * shard.part.width : piece_size;
+    for (int64_t done = 0; shard.owned && done < shard.part.count; done += size) {
+      const Window part = shard.part.slice(done, smaller(size, shard.part.count - done));
       pieces.push_back({numbers.at(shard.name), part, world.rank()});
       own[{pieces.back().tensor, part.first}] = shard.weight.slice(done, part.count);
     }
@@ -142,7 +145,7 @@ void export_checkpoint(const Config& config, const std::filesystem::path& destin
   Job::run(on_cpu, world, [&](Job& job) {
     const ModelSource& source = job.source();
     Settings identity;
-    world.together([&] { identity = identity_of(config, source); });
+    world.together([&] { identity = identity_of(config, source, job.whole_model()); });
     world.on_first_rank([&] {
       if (merge_lora && !source.lora) throw InputError("--merge-lora needs a config with lora.path or lora.rank");
       if (!std::filesystem::exists(destination) || std::filesystem::is_empty(destination)) return;

@@ -2,8 +2,6 @@
 #include <cctype>
 #include <set>
 
-#include <fmt/ranges.h>
-
 #include <shale/data/tokenizer/regex.h>
 #include <shale/engine/freezing.h>
 #include <shale/runtime/error.h>
@@ -31,9 +29,7 @@ void require_match(const std::string& pattern, const Regex& frozen, const std::v
 std::string frozen_names(const std::vector<std::string>& patterns, const Spellings& spellings) {
   std::vector<std::string> choices;
   for (const std::string& pattern : patterns) {
-    // A pattern may end with a module, or with a tensor.
-    std::string name = respell(respell(pattern, spellings) + (pattern.ends_with('.') ? "" : "."), spellings);
-    name.pop_back();
+    std::string name = respell_module(pattern, spellings);
     // Whatever is under a module is frozen with it, and PEFT matches the module's own name.
     if (name.ends_with(".*")) name.resize(name.size() - 2);
     std::string& choice = choices.emplace_back();

@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A line for each tensor.
+// A line for each tensor. Different models would pair the wrong collectives, and hang or mix their weights.
 std::string outline_of(const Module& model) {
   std::string lines;
   const auto add = [&](const Parameter& parameter, const std::string& home) {
@@ -28,19 +28,6 @@ std::string outline_of(const Module& model) {
                                   fmt::underlying(table.options.placement), table.options.ids_per_example));
   }
   return lines + "nothing more\n";
-}
-
-// Collective. Different models would pair the wrong collectives, and hang or mix their weights.
-void require_one_model(const Module& model, const World& world) {
-  const std::string own = outline_of(model);
-  const std::string first = world.broadcast(own);
-  world.together([&] {
-    if (own == first) return;
-    const size_t start = own.rfind('\n', larger(std::ranges::mismatch(own, first).in1 - own.begin(), 1) - 1) + 1;
-    const auto line = [&](const std::string& text) { return text.substr(start, text.find('\n', start) - start); };
-    throw Error("the ranks built different models: rank {} has {}, where rank 0 has {}. All must declare the same",
-                world.rank(), line(own), line(first));
-  });
 }
 
 std::string first_of(const std::vector<std::string>& names) {
@@ -107,7 +94,7 @@ void Job::declare_model() {
 }
 
 void Job::check_and_report() {
-  require_one_model(*whole_, world);
+  world.require_same(outline_of(*whole_), "built different models");
   ModelSource::Mismatch mismatch;
   world.together([&] { mismatch = source_->match(*whole_); });
   mesh_->connect(*part_);
@@ -186,7 +173,7 @@ std::string Job::load_newest_weights() {
   }
   shard(false);
   Settings identity;
-  world.together([&] { identity = identity_of(config, *source_); });
+  world.together([&] { identity = identity_of(config, *source_, *whole_); });
   const int64_t step = use_newest_checkpoint(checkpoints, identity, world, console, [&](CheckpointReader& reader) {
     load_state(weight_state(*weights_), reader);
   });

@@ -85,13 +85,7 @@ ModelSource ModelSource::open(const Config& config, const World& world, Weights 
     source.architecture = given != nullptr ? *given : architecture_in(source.folder, config);
     if (weights == Weights::needed) source.open_weights();
     if (!adapter.empty()) {
-      const WeightReader& files =
-          source.adapter_weights
-              .emplace(WeightReader(adapter, adapter_weights_file), source.architecture.spellings, adapter_prefix)
-              .files();
-      source.lora->reaches_experts = std::ranges::any_of(files.tensors(), [](const StoredTensor& tensor) {
-        return tensor.name.find(".experts.") != std::string::npos;
-      });
+      source.open_adapter(adapter);
     } else if (config.lora.fresh.rank) {
       source.begin_adapter(config);
     }
@@ -112,6 +106,19 @@ void ModelSource::open_weights() {
     architecture.tie.reset();
 }
 
+void ModelSource::open_adapter(const fs::path& adapter) {
+  lora = lora->respelled(architecture.spellings);
+  if (lora->classifies && architecture.rows.task != Task::classification) {
+    throw InputError("{}: the adapter is a classifier's, but does not name the classes. Give them as model.labels",
+                     lora->where);
+  }
+  const WeightReader& files =
+      adapter_weights.emplace(WeightReader(adapter, adapter_weights_file), architecture.spellings, adapter_prefix)
+          .files();
+  lora->reaches_experts = std::ranges::any_of(
+      files.tensors(), [](const StoredTensor& tensor) { return tensor.name.find(".experts.") != std::string::npos; });
+}
+
 void ModelSource::begin_adapter(const Config& run) {
   Config::Lora::New adapter = run.lora.fresh;
   // A head that is drawn at random must be trained, and kept with the adapter.
@@ -120,14 +127,14 @@ void ModelSource::begin_adapter(const Config& run) {
     if (needed && std::ranges::count(adapter.modules_to_save, head) == 0) adapter.modules_to_save.push_back(head);
   }
   lora = LoraSettings::of(adapter, run.model.path, architecture.rows.task,
-                          run.train.freeze.empty() ? "" : frozen_names(run.train.freeze, architecture.spellings));
+                          run.train.freeze.empty() ? "" : frozen_names(run.train.freeze, architecture.spellings))
+             .respelled(architecture.spellings);
 }
 
 std::unique_ptr<Model> ModelSource::declare(const Config& run, const Partition& partition) const {
   if (!architecture.declare)
     throw Error("the architecture {} has no function to declare its model", architecture.description);
-  std::unique_ptr<Model> model =
-      architecture.declare({partition, run.train.precision == Precision::fp8, architecture.tie && !untied_by_adapter});
+  std::unique_ptr<Model> model = architecture.declare({partition, run.train.precision == Precision::fp8, tied()});
   adapt(run, *model);
   return model;
 }

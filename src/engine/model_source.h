@@ -45,6 +45,9 @@ class ModelSource {
   // Its names, and those of the tensor that it was tied to before the adapter came.
   std::vector<std::string> names_in_base(const Source& source) const;
 
+  // Whether the head and the embedding are one weight.
+  bool tied() const { return architecture.tie && !untied_by_adapter; }
+
   // Empty if there is none.
   std::filesystem::path folder;
   Architecture architecture;
@@ -58,6 +61,7 @@ class ModelSource {
 
  private:
   void open_weights();
+  void open_adapter(const std::filesystem::path& adapter);
   void begin_adapter(const Config& run);
   bool is_head(const Source& source) const;
   void check_shape(const Source& source, const Origin& origin) const;

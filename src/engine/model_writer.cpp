@@ -11,6 +11,7 @@ ModelWriter::ModelWriter(const Module& model, const ModelSource& source, Form fo
                          const std::filesystem::path& destination)
     : folder_(destination) {
   form == Form::model ? begin_model(model, source) : begin_adapter(model, source);
+  if (form == Form::model && run.data.max_pixels) source.architecture.rows.pictures->write_areas(folder_.path());
   if (!run.data.chat_template.empty()) write_chat_template(source, run.data.chat_template);
 }
 
@@ -80,8 +81,12 @@ void ModelWriter::add_to_model(const Source& tensor, const ModelSource& source) 
   const std::optional<Origin> origin = source.origin_in_base(tensor);
   for (const std::string& name : tensor.names) {
     const std::optional<Origin> copy = origin ? source.weights->find(std::vector{name}) : std::nullopt;
-    if (copy)
+    if (copy) {
       add(tensor, {architecture.config_changes == "{}" ? copy->tensor->name : name, copy->tensor->dtype, tensor.shape});
+    } else if (tensor.names.size() > 1 && !source.tied()) {
+      // Nothing will tell transformers that the names are of one tensor.
+      add(tensor, {name, origin ? origin->tensor->dtype : architecture.stored_dtype, tensor.shape});
+    }
   }
   if (places_.contains(tensor.names.front())) return;
   const std::optional<Alias>& alias = tensor.alias;
@@ -107,18 +112,20 @@ void ModelWriter::write_config(const ModelSource& source) const {
 }
 
 void ModelWriter::begin_adapter(const Module& model, const ModelSource& source) {
-  for (const Source* tensor : model.trained_tensors()) {
+  const std::string prefix = ModelSource::adapter_prefix;
+  for (const Source* tensor : model.tensors()) {
     const std::string& name = tensor->names.front();
     const std::optional<Origin> origin = source.origin_of(*tensor);
-    // PEFT keeps adapters in fp32, whatever they were stored in.
-    add(*tensor, {ModelSource::adapter_prefix + name,
-                  origin && !is_lora_tensor(name) ? origin->tensor->dtype : DType::f32, tensor->shape});
-  }
-  // Frozen tensors that replace the base model's. One of them may serve both a head and an embedding.
-  for (const Source* tensor : model.tensors()) {
-    const std::optional<Origin> origin = source.origin_of(*tensor);
-    const bool in_adapter = origin && origin->tensor->name.starts_with(ModelSource::adapter_prefix);
-    if (in_adapter && !stored_names_.contains(origin->tensor->name)) add(*tensor, *origin->tensor);
+    if (is_lora_tensor(name) || lora_saves(*source.lora, module_of(name))) {
+      // PEFT keeps adapters in fp32, whatever they were stored in.
+      const DType dtype = origin && !is_lora_tensor(name) ? origin->tensor->dtype : DType::f32;
+      for (const std::string& each : tensor->names) add(*tensor, {prefix + each, dtype, tensor->shape});
+    } else if (origin && origin->tensor->name.starts_with(prefix)) {
+      // A frozen tensor that replaces the base model's. One of them may serve both a head and an embedding.
+      const std::string own =
+          prefix + respell(origin->tensor->name.substr(prefix.size()), source.architecture.spellings);
+      if (!stored_names_.contains(own)) add(*tensor, {own, origin->tensor->dtype, tensor->shape});
+    }
   }
   writer_.emplace(folder_.path(), stored_, adapter_weights_file);
   write_file(folder_.path() / adapter_config_file, source.lora->json_for(adapted_layers(model)));

@@ -1,5 +1,3 @@
-#include <fmt/ranges.h>
-
 #include <shale/engine/optimizers.h>
 #include <shale/optim/adamw.h>
 #include <shale/runtime/error.h>
@@ -27,6 +25,9 @@ std::vector<std::string_view> optimizer_names() {
 
 UpdateRule update_rule(const Config::Optimizer& settings) {
   const auto found = optimizers().find(settings.name);
+  if (settings.name != "adamw" && settings.state == OptimizerState::bf16) {
+    throw InputError("only adamw rounds so that small updates survive in bf16; set optimizer.state to fp32");
+  }
   if (found != optimizers().end()) return found->second(settings);
   throw InputError("optimizer.name is {:?}; choose one of {}, or call register_optimizer first", settings.name,
                    fmt::join(optimizer_names(), ", "));

@@ -26,6 +26,18 @@ bool wait_for_lock(File& file) {
   return false;
 }
 
+Settings settings_in(const JsonFields& record, const char* key) {
+  const auto members = record.get<JsonFields>(key).members<std::string>();
+  return {members.begin(), members.end()};
+}
+
+bool is_the_export(const Config& config, const fs::path& folder) {
+  std::error_code absent;
+  return fs::equivalent(folder, config.output.dir / "model", absent);
+}
+
+}  // namespace
+
 File lock_folder(const fs::path& folder) {
   try {
     fs::create_directories(folder);
@@ -41,18 +53,6 @@ File lock_folder(const fs::path& folder) {
   }
   throw InputError("another job is using {}. Wait for it, or choose another output.dir", folder.string());
 }
-
-Settings settings_in(const JsonFields& record, const char* key) {
-  const auto members = record.get<JsonFields>(key).members<std::string>();
-  return {members.begin(), members.end()};
-}
-
-bool is_the_export(const Config& config, const fs::path& folder) {
-  std::error_code absent;
-  return fs::equivalent(folder, config.output.dir / "model", absent);
-}
-
-}  // namespace
 
 void refuse_to_overlook_a_result(const Config& config) {
   const fs::path result = config.output.dir / "model";

@@ -5,6 +5,9 @@
 
 namespace shale {
 
+// Makes the folder, and keeps other jobs out of it while the result lives.
+File lock_folder(const std::filesystem::path& folder);
+
 // For commands that found no checkpoint, and would take the untrained model for the result of a run that saved none.
 void refuse_to_overlook_a_result(const Config& config);
 

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <array>
+#include <set>
 
 #include <fmt/ranges.h>
 
@@ -27,7 +29,7 @@ std::string_view compared_part(std::string_view value) { return value.substr(0, 
 
 }  // namespace
 
-Settings identity_of(const Config& config, const ModelSource& model) {
+Settings identity_of(const Config& config, const ModelSource& model, const Module& whole) {
   const Architecture& architecture = model.architecture;
   std::string contents =
       model.folder.empty() ? architecture.description : read_file(model.folder / "config.json", max_json_bytes);
@@ -43,12 +45,23 @@ Settings identity_of(const Config& config, const ModelSource& model) {
     contents += setting;
     particulars += setting;
   }
-  return {{"model", fmt::format("{} ({}{})", checksum_of(contents),
-                                model.folder.empty() ? architecture.description : model.folder.string(), particulars)}};
+  Settings identity{
+      {"model", fmt::format("{} ({}{})", checksum_of(contents),
+                            model.folder.empty() ? architecture.description : model.folder.string(), particulars)}};
+  std::set<std::string> trained;
+  for (const Source* tensor : whole.trained_tensors()) trained.insert(tensor->names.front());
+  identity["the set of trained tensors"] =
+      fmt::format("{} ({} of them)", checksum_of(fmt::format("{}", fmt::join(trained, " "))), trained.size());
+  // Frozen tensors are in no checkpoint. Those that are in no file either are drawn again.
+  const auto is_drawn = [&](const Source* tensor) {
+    return !trained.contains(tensor->names.front()) && !model.origin_of(*tensor);
+  };
+  if (std::ranges::any_of(whole.tensors(), is_drawn)) identity["train.seed"] = fmt::format("{}", config.train.seed);
+  return identity;
 }
 
-Settings identity_of(const Config& config, const ModelSource& model, const Dataset& data) {
-  Settings identity = identity_of(config, model);
+Settings identity_of(const Config& config, const ModelSource& model, const Module& whole, const Dataset& data) {
+  Settings identity = identity_of(config, model, whole);
   identity["optimizer.name"] = config.optimizer.name;
   identity["data"] = fmt::format("{:016x} ({})", data.fingerprint(), data.summary());
   identity["data.shuffle"] = fmt::format("{}", config.data.shuffle);

@@ -12,8 +12,8 @@ namespace shale {
 using Settings = std::map<std::string, std::string>;
 
 // What makes two jobs the same run: the model's and the data's contents, wherever they lie, and each step's rows.
-Settings identity_of(const Config& config, const ModelSource& model, const Dataset& data);
-Settings identity_of(const Config& config, const ModelSource& model);
+Settings identity_of(const Config& config, const ModelSource& model, const Module& whole, const Dataset& data);
+Settings identity_of(const Config& config, const ModelSource& model, const Module& whole);
 
 // What changes the result, but may be changed in mid-run.
 Settings tuning_of(const Config& config);

@@ -17,4 +17,11 @@ inline std::string respell(const std::string& name, const Spellings& spellings) 
   return framed.substr(1, framed.size() - 2);
 }
 
+// For the name of a module or of a tensor.
+inline std::string respell_module(const std::string& name, const Spellings& spellings) {
+  std::string dotted = respell(respell(name, spellings) + (name.ends_with('.') ? "" : "."), spellings);
+  dotted.pop_back();
+  return dotted;
+}
+
 }  // namespace shale

@@ -55,7 +55,7 @@ struct Tangent {
     switch (function) {
       case Activation::relu:
         // NaN stays NaN.
-        return {if_positive<Lanes>(0.0F - x, 0.0F, x), if_positive<Lanes>(x, 1.0F, 0.0F)};
+        return {if_positive(0.0F - x, 0.0F, x), if_positive(x, 1.0F, 0.0F)};
       case Activation::gelu:
         return gelu(x);
       case Activation::gelu_tanh:
@@ -86,7 +86,7 @@ struct Tangent {
       case Activation::abs:
         break;
     }
-    const auto sign = if_positive<Lanes>(x, 1.0F, if_positive<Lanes>(0.0F - x, -1.0F, 0.0F));
+    const auto sign = if_positive(x, 1.0F, if_positive(0.0F - x, -1.0F, 0.0F));
     return {x * sign, sign};
   }
 };

@@ -30,8 +30,8 @@ using AllKernels =
     KernelList<Clear, Copy, Narrow, Widen, Add, SumRows, SumSquares, AddToTotal, RmsNorm, RmsNormBackward, SwiGlu,
                SwiGluBackward, RotaryAngles, RotateHeads, RotateHeadsBackward, TakeRows, PutRows, AddRows, CrossEntropy,
                AddGradient, AddStoredGradient, AdamW, FillNormal, LargestMagnitude, ChooseScale, Quantize<Float8E4M3>,
-               Quantize<Float8E5M2>, PadRows, SoftmaxTile, FinishTile, OutputDots, SoftmaxTileBackward, MoveLogSums,
-               Dropout, QuantizeNf4, DequantizeNf4, PlaceRows, CombineRows, CombineRowsBackward, Route, RouteBackward,
+               Quantize<Float8E5M2>, SoftmaxTile, FinishTile, OutputDots, SoftmaxTileBackward, MoveLogSums, Dropout,
+               QuantizeNf4, DequantizeNf4, PlaceRows, CombineRows, CombineRowsBackward, Route, RouteBackward,
                BalanceLoss, CachedScores, CachedSoftmax, CachedValues, Activate, ActivateBackward, LayerNorm,
                LayerNormBackward, Broadcast, ReduceRow, Softmax, SmallProducts, MixRows, SumPicked, SumPickedNarrowing,
                SumPickedWidening, UpdateRows>;

@@ -30,20 +30,6 @@ struct TilePlace {
   }
 };
 
-// Copies `rows` rows, and fills the rest of the grid's with zeros.
-struct PadRows {
-  static constexpr auto name = "attention pad";
-  In in;
-  Out out;
-  int64_t rows;
-  int64_t width;
-
-  template <class Team>
-  SHALE_KERNEL void operator()(const Team& team, int64_t row) const {
-    team.each(width, [&](auto at) { at.store(out[row], row < rows ? at.load(in[row]) : 0.0F); });
-  }
-};
-
 // One step of a running softmax: weights relative to the row's peak so far, to which earlier results are rescaled.
 struct SoftmaxTile {
   static constexpr auto name = "attention softmax";

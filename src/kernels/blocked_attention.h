@@ -13,6 +13,8 @@ struct TileSize {
   int64_t rows;
   // A multiple of 32.
   int64_t keys;
+  // Whether tiles hold fp32, for a device that would otherwise widen each of them for each product.
+  bool wide = false;
 };
 
 // Attention as GEMMs and row kernels on tiles, in memory that grows with a sequence's length and not with its square.
@@ -24,7 +26,7 @@ class BlockedAttention {
   BlockedAttention(const Attention& task, TileSize tile, std::byte* workspace, Run run_task)
       : task_(task),
         run_(run_task),
-        dtype_(task.q.dtype),
+        dtype_(tile.wide ? DType::f32 : task.q.dtype),
         dim_(task.head_dim),
         group_(task.heads() / task.kv_heads()),
         workspace_(reinterpret_cast<int64_t>(workspace)) {
@@ -52,28 +54,26 @@ class BlockedAttention {
         const View scores = tile(scores_, rows, place);
         const View weights = tile(weights_, rows, place);
         run_(Gemm{as_is(q_.slice_rows(0, rows)), transpose(keys_of(k_, place)), scores});
-        kernel<SoftmaxTile>({rows, place.keys}, scores, weights, peaks_, sums_, results, place, dim_,
+        kernel<SoftmaxTile>(dtype_, {rows, place.keys}, scores, weights, peaks_, sums_, results, place, dim_,
                             attention_scale(dim_), first_tile);
         run_(Gemm{as_is(weights), as_is(keys_of(v_, place)), results, first_tile ? View{} : results});
       });
-      kernel<FinishTile>({queries * group_, dim_}, results, peaks_, sums_, query_heads(task_.out, first, queries),
-                         log_sums(first, queries), group_, dim_);
+      kernel<FinishTile>(task_.q.dtype, {queries * group_, dim_}, results, peaks_, sums_,
+                         query_heads(task_.out, first, queries), log_sums(first, queries), group_, dim_);
     });
   }
 
   void run(int64_t part, const AttentionBackward& gradients) {
     start(part);
-    for (const View& sum : {dk_, dv_}) {
-      run_(make_launch<Clear>(DType::f32, {padded_, dim_}, sum, Chunks{padded_ * dim_, dim_}));
-    }
+    for (const View& sum : {dk_, dv_}) clear(sum.slice_rows(0, padded_));
     each_query_tile([&](int64_t first, int64_t queries, int64_t rows) {
       const View q = q_.slice_rows(0, rows);
       const View dout = dout_.slice_rows(0, rows);
       const View dq = results_.slice_rows(0, rows);
       const View dout_given = query_heads(gradients.dout, first, queries);
       pad(dout_given, dout_, rows / group_);
-      kernel<OutputDots>({queries * group_, dim_}, query_heads(task_.out, first, queries), dout_given, dots_, group_,
-                         dim_);
+      kernel<OutputDots>(task_.q.dtype, {queries * group_, dim_}, query_heads(task_.out, first, queries), dout_given,
+                         dots_, group_, dim_);
       each_key_tile(first, queries, [&](const TilePlace& place, bool first_tile) {
         const View scores = tile(scores_, rows, place);
         const View dweights = tile(dweights_, rows, place);
@@ -81,8 +81,8 @@ class BlockedAttention {
         const View dscores = tile(dscores_, rows, place);
         run_(Gemm{as_is(q), transpose(keys_of(k_, place)), scores});
         run_(Gemm{as_is(dout), transpose(keys_of(v_, place)), dweights});
-        kernel<SoftmaxTileBackward>({rows, place.keys}, scores, dweights, log_sums(first, queries), dots_, weights,
-                                    dscores, place, attention_scale(dim_));
+        kernel<SoftmaxTileBackward>(dtype_, {rows, place.keys}, scores, dweights, log_sums(first, queries), dots_,
+                                    weights, dscores, place, attention_scale(dim_));
         run_(Gemm{transpose(weights), as_is(dout), keys_of(dv_, place), keys_of(dv_, place)});
         run_(Gemm{transpose(dscores), as_is(q), keys_of(dk_, place), keys_of(dk_, place)});
         run_(Gemm{as_is(dscores), as_is(keys_of(k_, place)), dq, first_tile ? View{} : dq});
@@ -147,17 +147,22 @@ class BlockedAttention {
     return View::dense(buffer.data, buffer.dtype, rows, place.keys);
   }
 
+  // Copies `from`, and fills the rest of the rows with zeros.
   void pad(View from, View buffer, int64_t rows) {
-    kernel<PadRows>({rows, from.columns}, from, View::dense(buffer.data, dtype_, rows, from.columns), from.rows,
-                    from.columns);
+    const View to = View::dense(buffer.data, dtype_, rows, from.columns);
+    const Chunks chunks{from.size(), from.columns};
+    from.dtype == dtype_ ? kernel<Copy>(dtype_, chunks.grid(), from, to, chunks)
+                         : kernel<Widen>(from.dtype, chunks.grid(), from, to, chunks);
+    if (rows > from.rows) clear(to.slice_rows(from.rows, rows - from.rows));
   }
+  void clear(View all) { kernel<Clear>(all.dtype, {all.rows, all.columns}, all, Chunks{all.size(), all.columns}); }
   void narrow_into(View to, View buffer) {
-    kernel<Narrow>({to.rows, to.columns}, View::dense(buffer.data, DType::f32, to.rows, to.columns), to,
+    kernel<Narrow>(to.dtype, {to.rows, to.columns}, View::dense(buffer.data, DType::f32, to.rows, to.columns), to,
                    Chunks{to.size(), to.columns});
   }
   template <class Kernel, class... Arguments>
-  void kernel(Grid grid, const Arguments&... arguments) {
-    run_(make_launch<Kernel>(dtype_, grid, arguments...));
+  void kernel(DType dtype, Grid grid, const Arguments&... arguments) {
+    run_(make_launch<Kernel>(dtype, grid, arguments...));
   }
 
   const Attention& task_;

@@ -23,13 +23,12 @@ struct Drops {
   SHALE_KERNEL Lanes operator()(Lanes values, uint32_t seed, int64_t first_column) const {
     values = values * factor;
     if (threshold == 0) return values;
-    for (int lane = 0; lane < Lanes::size; ++lane) {
-      uint32_t noise = ((static_cast<uint32_t>(first_column) + lane) * 0x9e3779b1U) ^ seed;
+    return values.changed([&](auto value, auto lane) {
+      auto noise = ((static_cast<uint32_t>(first_column) + lane) * 0x9e3779b1U) ^ seed;
       noise = (noise ^ (noise >> 16U)) * 0x85ebca6bU;
       noise = (noise ^ (noise >> 13U)) * 0xc2b2ae35U;
-      values[lane] = noise < threshold ? 0 : values[lane];
-    }
-    return values;
+      return noise < threshold ? 0.0F : value;
+    });
   }
 };
 

@@ -17,6 +17,8 @@
 //   team.each(count, [&](auto at) { ... })   covers columns 0 to count, a lanes' width at a time
 //   at.load(row), at.store(row, lanes)       move those columns; lanes past the end load as 0 and are not stored
 //   team.sum(lanes), team.max(lanes)         reduce over all lanes of all threads, for all of them
+//   if_positive(test, yes, no)               chooses in each lane
+//   lanes.changed([](auto value, auto lane)) maps a float and its uint32 lane number; on the CPU both are vectors
 //   team.leads()                             is true for one thread
 //
 // A thread gets the same columns in every `each`, so it may read back what it stored. Columns that a kernel skips by
@@ -116,10 +118,9 @@ template <class At, class Lanes>
 SHALE_KERNEL Lanes only_columns(const At& at, int64_t begin, int64_t end, Lanes values, float others) {
   if (at.first >= begin && at.first + Lanes::size <= end) return values;
   if (at.first >= end || at.first + Lanes::size <= begin) return others;
-  const auto from = static_cast<int>(larger(begin - at.first, 0));
-  const auto to = static_cast<int>(smaller(end - at.first, Lanes::size));
-  for (int lane = 0; lane < Lanes::size; ++lane) values[lane] = lane >= from && lane < to ? values[lane] : others;
-  return values;
+  const auto from = static_cast<uint32_t>(larger(begin - at.first, 0));
+  const auto to = static_cast<uint32_t>(smaller(end - at.first, Lanes::size));
+  return values.changed([&](auto value, auto lane) { return lane >= from && lane < to ? value : others; });
 }
 
 // One value, for any thread.
@@ -131,13 +132,6 @@ SHALE_KERNEL float element_at(ElementPointer<Void> place) {
   } else {
     return element.to_float();
   }
-}
-
-// In each lane, `yes` if `test` is above zero and `no` if it is not.
-template <class Lanes>
-SHALE_KERNEL Lanes if_positive(const Lanes& test, Lanes yes, const Lanes& no) {
-  for (int lane = 0; lane < Lanes::size; ++lane) yes[lane] = test[lane] > 0 ? yes[lane] : no[lane];
-  return yes;
 }
 
 }  // namespace shale::kernels

@@ -11,12 +11,13 @@ template <class Team, class At>
 SHALE_KERNEL void store_unbiased(const At& at, Out array, int64_t index, typename Team::Lanes values, uint64_t key) {
   if constexpr (std::is_same_v<typename Team::Element, BFloat16>) {
     const auto seed = static_cast<uint32_t>(scramble(key + static_cast<uint64_t>(index + at.first)));
-    for (int lane = 0; lane < values.size; ++lane) {
-      uint32_t noise = (seed + lane) * 0x9e3779b1U;
+    values = values.changed([&](auto value, auto lane) {
+      auto noise = (seed + lane) * 0x9e3779b1U;
       noise = (noise ^ (noise >> 15U)) * 0x85ebca77U >> 16U;
-      const auto rounded = same_bits<float>((same_bits<uint32_t>(values[lane]) + noise) & 0xffff0000U);
-      values[lane] = std::isnan(values[lane]) ? values[lane] : rounded;
-    }
+      const auto bits = same_bits<decltype(lane)>(value);
+      const auto is_nan = (bits & 0x7fffffffU) > 0x7f800000U;
+      return is_nan ? value : same_bits<decltype(value)>((bits + noise) & 0xffff0000U);
+    });
   }
   at.store(array[0] + index, values);
 }

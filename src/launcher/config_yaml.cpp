@@ -209,4 +209,11 @@ std::string to_yaml(Config config) {
   return yaml;
 }
 
+void check_config(Config config, const World& world, Purpose purpose) {
+  if (config.model.path.empty()) config.model.path = "own";
+  const std::string yaml = to_yaml(std::move(config));
+  world.require_same(yaml, "have different configs");
+  world.together([&] { parse_config(yaml, "the config", {}, purpose); });
+}
+
 }  // namespace shale

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <shale/engine/config.h>
+#include <shale/runtime/world.h>
 
 namespace shale {
 
@@ -21,5 +22,9 @@ Config read_config(const std::filesystem::path& file, const std::vector<std::str
 
 // Every key that has a value, defaults included. It parses to an equal Config.
 std::string to_yaml(Config config);
+
+// Collective: gives a config that a program has made the checks that a file gets, and requires it to be the same on
+// all ranks. The program may bring its own model, so model.path may be missing.
+void check_config(Config config, const World& world, Purpose purpose);
 
 }  // namespace shale

@@ -35,20 +35,6 @@ std::string share_config(const std::string& file, const std::vector<std::string>
   return world.broadcast(yaml);
 }
 
-// Starts the ranks, runs a command on them, and reports its failure.
-ExitStatus run(const std::function<void(const World&)>& command) {
-  const World world;
-  try {
-    world.or_abort([&] { command(world); });
-    return done;
-  } catch (const SharedFailure& failure) {
-    if (world.rank() == 0) print_error(failure.what());
-    // mpirun kills the job as soon as one rank has failed, so none may leave before the message is out.
-    world.barrier();
-    return failure.bad_input() ? bad_input : failed;
-  }
-}
-
 void add_plan_options(CLI::App& command, PlanOptions& options) {
   const std::map<std::string, double> units{{"b", 1},        {"mb", 1e6},     {"gb", 1e9},    {"tb", 1e12},
                                             {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
@@ -133,11 +119,12 @@ int launch(int argc, char** argv) {
   } catch (const CLI::Success& help_or_version) {
     return app.exit(help_or_version);
   } catch (const CLI::ParseError& mistake) {
-    return run([&](const World&) { throw SharedFailure(fmt::format("{}; see shale --help", mistake.what()), true); });
+    return run_ranks(
+        [&](const World&) { throw SharedFailure(fmt::format("{}; see shale --help", mistake.what()), true); });
   }
-  if (doctor_command->parsed()) return run([&](const World& world) { doctor(devices.at(device), world); });
+  if (doctor_command->parsed()) return run_ranks([&](const World& world) { doctor(devices.at(device), world); });
   Ending ending = Ending::finished;
-  const ExitStatus status = run([&](const World& world) {
+  const int status = run_ranks([&](const World& world) {
     const Purpose purpose = plan_command->parsed() || generate_command->parsed() || chat_command->parsed()
                                 ? Purpose::model_only
                                 : Purpose::run;
@@ -156,6 +143,19 @@ int launch(int argc, char** argv) {
 
 }  // namespace
 
+int run_ranks(const std::function<void(const World&)>& command) {
+  const World world;
+  try {
+    world.or_abort([&] { command(world); });
+    return done;
+  } catch (const SharedFailure& failure) {
+    if (world.rank() == 0) print_error(failure.what());
+    // mpirun kills the job as soon as one rank has failed, so none may leave before the message is out.
+    world.barrier();
+    return failure.bad_input() ? bad_input : failed;
+  }
+}
+
 int run_program(int argc, char** argv) {
   try {
     return launch(argc, argv);
@@ -166,11 +166,9 @@ int run_program(int argc, char** argv) {
 }
 
 bool train(const Config& config, const World& world, const Architecture& architecture) {
-  // The checks that a file gets. There need be no path for a model or data that the architecture brings.
   Config checked = config;
-  if (checked.model.path.empty()) checked.model.path = architecture.description;
   if (checked.data.train.empty() && architecture.open_rows) checked.data.train = {architecture.description};
-  world.together([&] { parse_config(to_yaml(checked), "the config", {}, Purpose::run); });
+  check_config(checked, world, Purpose::run);
   return train(config, to_yaml(config), world, &architecture) == Ending::finished;
 }
 

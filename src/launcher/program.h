@@ -10,6 +10,10 @@ namespace shale {
 // status.
 int run_program(int argc, char** argv);
 
+// Starts the ranks, runs a command on them, and returns an exit status. A failure is reported once, and ends all ranks,
+// even if only one of them knows of it.
+int run_ranks(const std::function<void(const World&)>& command);
+
 // Collective: what `shale train` does, for a model that needs no folder. False if the run was asked to stop, and saved
 // a checkpoint. Bad input is a SharedFailure.
 bool train(const Config& config, const World& world, const Architecture& architecture);

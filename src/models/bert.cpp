@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include <shale/models/config_fields.h>
@@ -82,10 +84,17 @@ class BertForMaskedLm final : public Bert {
       : Bert(config, build),
         transform_(root()["cls.predictions.transform"], config),
         head_((build.tied ? words() : declare_table(root()[head_name], config))
-                  .as_head(root()[head_name], {"cls.predictions.bias", "cls.predictions.decoder.bias"})) {}
+                  .as_head(root()[head_name], bias_names(build.tied))) {}
 
  private:
   static constexpr auto head_name = "cls.predictions.decoder";
+
+  // Where transformers unties the head, it keeps both biases and uses the decoder's.
+  static std::vector<std::string> bias_names(bool tied) {
+    std::vector<std::string> names{"cls.predictions.bias", "cls.predictions.decoder.bias"};
+    if (!tied) std::ranges::reverse(names);
+    return names;
+  }
 
   struct Transform {
     Transform(const Scope& scope, const BertConfig& config)
@@ -190,7 +199,7 @@ Architecture bert(const ModelFolder& folder) {
     folder.config.refuse("architectures",
                          "BERT predicts masked tokens or classifies rows; give model.labels to make this a classifier");
   }
-  architecture.description += ", predicting masked tokens";
+  architecture.description += ", predicting masked tokens (model.labels would make it a classifier)";
   architecture.heads = {"cls"};
   if (saved_as != "BertForMaskedLM") architecture.config_changes = R"({"architectures": ["BertForMaskedLM"]})";
   if (flag_or(folder.config, "tie_word_embeddings", true)) {

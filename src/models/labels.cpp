@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <set>
 
 #include <nlohmann/json.hpp>
@@ -35,6 +36,14 @@ void classify(Architecture& architecture, const ModelFolder& folder, const std::
   if (given.size() < 2 || std::set(given.begin(), given.end()).size() < given.size()) {
     throw InputError(
         "model.labels must name two or more classes, each once, such as [negative, positive] or [0, 1, 2]");
+  }
+
+  const std::optional<JsonFields> stored = folder.config.find<JsonFields>("id2label");
+  for (size_t i = 0; stored && stored->keys().size() == given.size() && i < given.size(); ++i) {
+    const std::string name = stored->find<std::string>(std::to_string(i)).value_or("");
+    if (name == given[i] || std::ranges::count(given, name) == 0) continue;
+    throw InputError(
+        "the model's classifier has learnt {:?} as class {}. Give model.labels in its order, or not at all", name, i);
   }
 
   Json changes{{"architectures", {class_name}},

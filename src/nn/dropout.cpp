@@ -4,13 +4,15 @@
 
 namespace shale {
 
-DropMask::DropMask(const Tape* tape, const std::string& name, float chance, int64_t rows, int64_t first_column)
+DropMask::DropMask(const Tape* tape, const std::string& name, float chance, int64_t rows, int64_t first_column,
+                   uint64_t use)
     : first_column_(first_column) {
   if (tape == nullptr || chance == 0) return;
   const Noise& noise = tape->noise();
   if (noise.tokens && noise.tokens.size() == rows) places_ = noise.tokens;
-  drops_ = {reinterpret_cast<const int32_t*>(places_.data()), key_for(places_ ? noise.key : noise.pass_key, name),
-            static_cast<uint32_t>(chance * 0x1p32), 1 / (1 - chance)};
+  drops_ = {reinterpret_cast<const int32_t*>(places_.data()),
+            key_for((places_ ? noise.key : noise.pass_key) + use, name), static_cast<uint32_t>(chance * 0x1p32),
+            1 / (1 - chance)};
 }
 
 Tensor DropMask::operator()(const Tensor& x, float factor, View addend) const {
@@ -27,6 +29,11 @@ Dropout::Dropout(const Scope& scope, float chance) : name_(scope.name()), chance
   if (!(chance >= 0 && chance < 1))
     throw Error("{}: a chance of dropout is 0 or more and below 1, not {}", name_, chance);
   if (chance > 0) scope.note_dropout();
+}
+
+DropMask Dropout::mask_for(const Variable& x) const {
+  if (!drops(x.tape())) return {};
+  return {x.tape(), name_, chance_, x.value().rows(), 0, x.tape()->count_use(key_for(0, name_))};
 }
 
 Variable Dropout::operator()(const Variable& x, const Variable& residual) const {

@@ -10,7 +10,8 @@ class DropMask {
  public:
   DropMask() = default;
   // Of rows whose first column is `first_column` of the whole layer's.
-  DropMask(const Tape* tape, const std::string& name, float chance, int64_t rows, int64_t first_column = 0);
+  DropMask(const Tape* tape, const std::string& name, float chance, int64_t rows, int64_t first_column = 0,
+           uint64_t use = 0);
 
   explicit operator bool() const { return drops_.threshold > 0; }
   // Valid while the mask lives.
@@ -24,15 +25,15 @@ class DropMask {
   int64_t first_column_ = 0;
 };
 
-// It drops only on a tape. What it drops follows from the seed, the step, its name and each row's place in the step,
-// so each use in a pass needs a Dropout of its own.
+// It drops only on a tape. What it drops follows from the seed, the step, its name, how often the pass has used it,
+// and each row's place in the step.
 class Dropout {
  public:
   Dropout() = default;
   Dropout(const Scope& scope, float chance);
 
   bool drops(const Tape* tape) const { return tape != nullptr && chance_ > 0; }
-  DropMask mask_for(const Variable& x) const { return {x.tape(), name_, chance_, x.value().rows()}; }
+  DropMask mask_for(const Variable& x) const;
   // Adds `residual`, if there is one.
   Variable operator()(const Variable& x, const Variable& residual = {}) const;
 

@@ -1,7 +1,5 @@
 #include <cmath>
 
-#include <fmt/ranges.h>
-
 #include <shale/nn/fp8.h>
 #include <shale/nn/linear.h>
 #include <shale/nn/products.h>
@@ -67,7 +65,7 @@ void Linear::add_stack(const Scope& scope, int64_t inputs, std::span<const Outpu
 Variable Linear::operator()(const Variable& x, const Variable& residual) const {
   const Tensor& input = x.value();
   const Parameter& first = *stacks_.front().weight;
-  first.check_input(input);
+  first.check_input(input, x.tape());
   Shape shape = input.shape();
   shape.back() = outputs_;
   if (residual && residual.shape() != shape) {
@@ -94,7 +92,7 @@ Variable Linear::operator()(const Variable& x, const Variable& residual) const {
     if (dresidual) dresidual->add(dy);
     for (const Backward& step : steps) step(dy);
   };
-  return sum_across(summed_over_, Variable::result(y, x.tape(), backward));
+  return sum_across(summed_over_, Variable::result(y, x.tape() != nullptr ? x.tape() : residual.tape(), backward));
 }
 
 Linear::Backward Linear::adapt(const Variable& x, const Tensor& y) const {

@@ -19,6 +19,7 @@ Tensor product(const Tensor& a, kernels::Factor b) {
 }  // namespace
 
 Variable Adapter::narrow(const Variable& x) const {
+  down->check_tape(x.tape());
   const DropMask mask(x.tape(), down->name(), options.dropout, x.value().rows(), first_input);
   const Tensor y = DropMask()(product(mask(x.value()), transpose(down->value())), options.scale);
   return Variable::result(y, x.tape(), [*this, mask, dx = x.gradient(), with_x = x.recall()](const Tensor& dy) {

@@ -8,17 +8,20 @@
 namespace shale {
 namespace {
 
+void each_parameter(const Module& model, const std::function<void(const Parameter&)>& visit) {
+  for (const Unit& unit : model.units()) std::ranges::for_each(unit.parameters(), visit);
+  std::ranges::for_each(model.tables(), visit, &Table::weight);
+}
+
 std::vector<const Source*> tensors_of(const Module& model, bool only_trained) {
   std::vector<const Source*> tensors;
   std::set<std::string_view> seen;
-  const auto add = [&](const Parameter& parameter) {
+  each_parameter(model, [&](const Parameter& parameter) {
     if (only_trained && !parameter.trained()) return;
     for (const Source& source : parameter.sources()) {
       if (seen.insert(source.names.front()).second) tensors.push_back(&source);
     }
-  };
-  for (const Unit& unit : model.units()) std::ranges::for_each(unit.parameters(), add);
-  std::ranges::for_each(model.tables(), add, &Table::weight);
+  });
   return tensors;
 }
 
@@ -38,12 +41,17 @@ Scope Scope::operator[](const std::string& child) const {
 
 Scope Scope::new_unit() const {
   module_->check_open(prefix_);
-  return in(module_->units_.emplace_back(prefix_));
+  Unit& unit = module_->units_.emplace_back(prefix_);
+  if (unit_ != nullptr) unit_->enclose(unit);
+  return in(unit);
 }
 
 Scope Scope::new_unit_of_experts() const {
   module_->check_open(prefix_);
-  return in(module_->units_.emplace_back(prefix_, &unit()));
+  Unit& block = unit();
+  Unit& experts = module_->units_.emplace_back(prefix_, true);
+  block.enclose(experts);
+  return in(experts);
 }
 
 Scope Scope::in(Unit& unit) const {
@@ -81,7 +89,10 @@ Unit& Scope::unit() const {
 Table& Scope::table(int64_t rows, int64_t width, TableOptions options) const {
   module_->check_open(prefix_);
   if (rows < 1 || width < 1) throw Error("the table {} cannot have {} rows of {} values", prefix_, rows, width);
-  return module_->tables_.emplace_back(Source::whole(name_of("weight"), {rows, width}, options.init), options);
+  Table& table = module_->tables_.emplace_back(Source::whole(name_of("weight"), {rows, width}, options.init), options,
+                                               &module_->phase_);
+  if (unit_ != nullptr) unit_->enclose(table.weight);
+  return table;
 }
 
 void Scope::note_dropout() const { module_->drops_out_ = true; }
@@ -92,7 +103,7 @@ Parameter& Scope::parameter(const std::string& name, const Shape& shape, Init in
 
 Parameter& Scope::parameter(Shape shape, std::vector<Source> sources, int parts) const {
   module_->check_open(prefix_);
-  return unit().parameters().emplace_back(std::move(shape), std::move(sources), parts);
+  return unit().parameters().emplace_back(std::move(shape), std::move(sources), parts, &module_->phase_);
 }
 
 Projection& Scope::projection(Parameter& weight, Shape shape, Cut outputs, Cut inputs, Projection::Kind kind) const {
@@ -106,12 +117,12 @@ int64_t Module::parameter_count() const { return elements_of(tensors()); }
 int64_t Module::trained_count() const { return elements_of(trained_tensors()); }
 
 std::deque<Projection>& Module::projections() {
-  if (sealed_) throw Error("cannot adapt a model that has been sharded already");
+  if (phase_.sealed) throw Error("cannot adapt a model that has been sharded already");
   return projections_;
 }
 
 std::vector<Parameter*> Module::parameters() {
-  if (sealed_) throw Error("cannot change the parameters of a model that has been sharded already");
+  if (phase_.sealed) throw Error("cannot change the parameters of a model that has been sharded already");
   std::vector<Parameter*> parameters;
   for (Unit& unit : units_) {
     for (Parameter& parameter : unit.parameters()) parameters.push_back(&parameter);
@@ -121,12 +132,14 @@ std::vector<Parameter*> Module::parameters() {
 }
 
 void Module::begin_forward(Tape* tape) const {
+  phase_.in_training_forward = tape != nullptr;
   if (outer_ == nullptr) return;
   outer_->residence().fetch();
   if (tape != nullptr) outer_->record_end_of_backward(*tape);
 }
 
 void Module::end_forward(Tape* tape) const {
+  phase_.in_training_forward = false;
   if (outer_ == nullptr) return;
   Residence& home = outer_->residence();
   tape == nullptr ? home.release() : tape->record([&home] { home.open_gradients(); });
@@ -138,15 +151,27 @@ Variable Module::input(std::span<const float> values, const Shape& shape, Tape* 
 }
 
 std::deque<Unit>& Module::seal(Device* device, DType dtype) {
-  if (sealed_) throw Error("the model has been sharded already; declare another");
-  sealed_ = true;
+  if (phase_.sealed) throw Error("the model has been sharded already; declare another");
+  check_names();
+  phase_.sealed = true;
   device_ = device;
   dtype_ = dtype;
   return units_;
 }
 
+// Slices of a tensor share its name, but no two start at the same element.
+void Module::check_names() const {
+  std::set<std::pair<std::string_view, int64_t>> seen;
+  each_parameter(*this, [&](const Parameter& parameter) {
+    for (const Source& source : parameter.sources()) {
+      if (source.part.count == 0 || seen.emplace(source.names.front(), source.part.first).second) continue;
+      throw Error("two parameters are called {}; declare each layer under a name of its own", source.names.front());
+    }
+  });
+}
+
 void Module::check_open(const std::string& declared) const {
-  if (sealed_) throw Error("cannot declare '{}': the model has been sharded already", declared);
+  if (phase_.sealed) throw Error("cannot declare '{}': the model has been sharded already", declared);
 }
 
 }  // namespace shale

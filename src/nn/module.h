@@ -87,6 +87,7 @@ class Module {
  private:
   friend class Scope;
   void check_open(const std::string& declared) const;
+  void check_names() const;
 
   Partition partition_;
   std::deque<Unit> units_;
@@ -94,7 +95,7 @@ class Module {
   std::deque<Table> tables_;
   std::deque<Projection> projections_;
   bool drops_out_ = false;
-  bool sealed_ = false;
+  mutable ModelPhase phase_;
   Device* device_ = nullptr;
   DType dtype_ = DType::f32;
 };

@@ -1,5 +1,3 @@
-#include <fmt/ranges.h>
-
 #include <shale/kernels/arithmetic.h>
 #include <shale/nn/objective.h>
 #include <shale/nn/ops/arithmetic.h>

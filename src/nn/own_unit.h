@@ -16,8 +16,16 @@ class OwnUnit {
   // The other arguments are copied, since backward may run the layer again.
   template <class... Others>
   Variable operator()(const Variable& x, const Others&... others) const {
-    return unit_->run(x, [this, ... kept = keep(others)](const Variable& input) { return layer_(input, kept...); });
+    // A unit takes its tape from its input, and skips backward if that is a constant and nothing in it is trained.
+    Tape* tape = nullptr;
+    (note_tape(others, tape), ...);
+    return unit_->run(
+        tape == nullptr || x.needs_gradient() ? x : Variable(x.value(), tape),
+        [this, others...](const Variable& input) { return layer_(input, on_tape(others, input.tape())...); });
   }
+
+  // Its parameters have values only within a call.
+  const Layer* operator->() const { return &layer_; }
 
  private:
   struct InUnit {
@@ -27,11 +35,10 @@ class OwnUnit {
   explicit OwnUnit(const InUnit& in, const Arguments&... arguments)
       : unit_(&in.scope.unit()), layer_(in.scope, arguments...) {}
 
-  static Variable keep(const Variable& x) { return x.kept_on(x.tape()); }
-  template <class Other>
-  static Other keep(const Other& other) {
-    return other;
-  }
+  static void note_tape(const Variable& other, Tape*& tape) { tape = other.needs_gradient() ? other.tape() : tape; }
+  static void note_tape(const auto& /*other*/, Tape*& /*tape*/) {}
+  static Variable on_tape(const Variable& other, Tape* tape) { return other.kept_on(tape); }
+  static const auto& on_tape(const auto& other, Tape* /*tape*/) { return other; }
 
   const Unit* unit_;
   Layer layer_;

@@ -60,11 +60,19 @@ struct GradientSlot {
 // A frozen weight has no gradient, master copy or moments. NF4 is frozen too, and takes 4.5 bits an element.
 enum class Keeping : uint8_t { trained, frozen, nf4 };
 
+class Tape;
+
+// What a model's parameters know of it.
+struct ModelPhase {
+  bool sealed = false;
+  bool in_training_forward = false;
+};
+
 // The declaration of a weight: its shape, and the sources that fill it one after another. It owns no memory; whoever
 // holds the weights lends it a value and a gradient while its unit runs.
 class Parameter {
  public:
-  Parameter(Shape shape, std::vector<Source> sources, int parts = 1);
+  Parameter(Shape shape, std::vector<Source> sources, int parts = 1, const ModelPhase* phase = nullptr);
   Parameter(const Parameter&) = delete;
   Parameter& operator=(const Parameter&) = delete;
 
@@ -77,11 +85,13 @@ class Parameter {
   int parts() const { return parts_; }
   Keeping keeping() const { return keeping_; }
   bool trained() const { return keeping_ == Keeping::trained; }
-  void keep(Keeping keeping) { keeping_ = keeping; }
+  void keep(Keeping keeping);
 
   const Tensor& value() const;
-  // Throws unless the input has the dtype and the last dimension of the value.
-  void check_input(const Tensor& input) const;
+  // Throws if it is being trained, but an op on this tape would give it no gradient.
+  void check_tape(const Tape* tape) const;
+  // The same, and unless the input has the dtype and the last dimension of the value.
+  void check_input(const Tensor& input, const Tape* tape) const;
   // For a trained parameter. The caller must write the gradient.
   GradientSlot gradient();
 
@@ -94,6 +104,7 @@ class Parameter {
   Shape shape_;
   std::vector<Source> sources_;
   int parts_;
+  const ModelPhase* phase_;
   Keeping keeping_ = Keeping::trained;
   Tensor value_;
   GradientSlot gradient_{};

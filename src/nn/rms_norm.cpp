@@ -9,7 +9,7 @@ Variable RmsNorm::operator()(const Variable& x) const {
   const Tensor& input = x.value();
   Device& device = input.device();
   const int64_t width = input.columns();
-  weight_->check_input(input);
+  weight_->check_input(input, x.tape());
 
   const Tensor y = tensor_like(input);
   kernels::launch<kernels::RmsNorm>(device, y.dtype(), {y.rows(), width}, input, weight_->value(), y, width, eps_);

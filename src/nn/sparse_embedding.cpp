@@ -26,13 +26,14 @@ void check(const TableLookup& lookup) {
   }
 }
 
-TableHome& home_of(const std::vector<TableLookup>& lookups) {
+TableHome& home_of(const std::vector<TableLookup>& lookups, const Tape* tape) {
   for (const TableLookup& lookup : lookups) {
     const Table& table = *lookup.table;
     if (table.home == nullptr) throw Error("the table {} has no rows yet: shard the model first", table.name());
     if (const Table& first = *lookups.front().table; table.home != first.home) {
       throw Error("the tables {} and {} are of different models; look them up apart", first.name(), table.name());
     }
+    table.weight.check_tape(tape);
     check(lookup);
   }
   return *lookups.front().table->home;
@@ -107,7 +108,7 @@ std::vector<Variable> look_up(const std::vector<TableLookup>& lookups, Tape* tap
   // Each result is aligned as a tensor of its own would be.
   constexpr int64_t alignment = Allocator::alignment / 2;
   if (lookups.empty()) return {};
-  TableHome& home = home_of(lookups);
+  TableHome& home = home_of(lookups, tape);
   std::vector<TableHome::Request> requests;
   std::vector<Output> outputs;
   for (int64_t first = 0; const TableLookup& lookup : lookups) {
@@ -120,7 +121,7 @@ std::vector<Variable> look_up(const std::vector<TableLookup>& lookups, Tape* tap
 
 Variable look_up_joined(const std::vector<TableLookup>& lookups, Tape* tape) {
   if (lookups.empty()) throw Error("look_up_joined needs at least one lookup");
-  TableHome& home = home_of(lookups);
+  TableHome& home = home_of(lookups, tape);
   std::vector<TableHome::Request> requests;
   Output joined{.rows = lookups.front().rows()};
   for (const TableLookup& lookup : lookups) {

@@ -23,7 +23,8 @@ struct Table {
   // Ids travel in 32 bits. Elements are counted in 64.
   static constexpr int64_t most_rows = INT32_MAX;
 
-  Table(const Source& source, TableOptions table_options) : weight(source.shape, {source}), options(table_options) {}
+  Table(const Source& source, TableOptions table_options, const ModelPhase* phase = nullptr)
+      : weight(source.shape, {source}, 1, phase), options(table_options) {}
 
   const std::string& name() const { return weight.name(); }
   int64_t rows() const { return weight.shape().front(); }

@@ -105,6 +105,7 @@ Variable TokenTable::look_up(std::span<const int32_t> ids, Tape* tape, std::opti
     slice.unit->residence().release();
   }
 
+  slices_.front().weight->check_tape(tape);
   if (tape == nullptr || !slices_.front().weight->trained()) return sum_across(share_, Variable::constant(rows, tape));
   const Variable result(rows, tape);
   for (const Slice& slice : slices_) slice.unit->residence().expect_gradients();

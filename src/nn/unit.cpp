@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <shale/nn/ops/arithmetic.h>
 #include <shale/nn/unit.h>
 #include <shale/runtime/error.h>
 
@@ -11,7 +12,8 @@ Residence& Unit::residence() const {
 }
 
 bool Unit::trains() const {
-  return std::ranges::any_of(parameters_, &Parameter::trained) || std::ranges::any_of(experts_, &Unit::trains);
+  return std::ranges::any_of(parameters_, &Parameter::trained) || std::ranges::any_of(inner_units_, &Unit::trains) ||
+         std::ranges::any_of(inner_tables_, &Parameter::trained);
 }
 
 void Unit::record_end_of_backward(Tape& tape) const {
@@ -33,17 +35,22 @@ Variable Unit::run(const Variable& input, const Function& forward) const {
   Tape* tape = input.tape();
   if (tape == nullptr) return fetched(forward, input);
   if (input.is_constant() && !trains()) {
-    Tape forgetful = tape->forgetful();
-    return Variable::constant(fetched(forward, input.kept_on(&forgetful)).value(), tape);
+    Tape frozen = tape->frozen();
+    return Variable::constant(fetched(forward, input.kept_on(&frozen)).value(), tape);
   }
 
   record_end_of_backward(*tape);
   // A fleeting input would be computed again only after this unit's gradients have gone.
   Variable output =
       fetched([&](const Variable& x) { return recomputed(Recompute::full, x, forward); }, input.kept_on(tape));
-  tape->record([&home] {
+  const bool replays_collectives =
+      tape->recompute() == Recompute::full && !(inner_units_.empty() && inner_tables_.empty());
+  tape->record([&home, replays_collectives, dy = output.gradient(), &device = output.device(), shape = output.shape(),
+                dtype = output.dtype()] {
     home.fetch();
     home.open_gradients();
+    // Without a gradient nothing would be replayed, while other ranks wait for this one.
+    if (replays_collectives && !dy->so_far()) dy->add(full(device, shape, 0, dtype).value());
   });
   return output;
 }

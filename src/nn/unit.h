@@ -28,17 +28,17 @@ class Residence {
 // Parameters that are fetched, released and reduced together: usually those of one block.
 class Unit {
  public:
-  // A unit of experts runs within the unit of its block.
-  explicit Unit(std::string name, Unit* block = nullptr) : name_(std::move(name)), holds_experts_(block != nullptr) {
-    if (block != nullptr) block->experts_.push_back(this);
-  }
+  explicit Unit(std::string name, bool holds_experts = false) : name_(std::move(name)), holds_experts_(holds_experts) {}
 
   const std::string& name() const { return name_; }
   std::deque<Parameter>& parameters() { return parameters_; }
   const std::deque<Parameter>& parameters() const { return parameters_; }
 
   bool holds_experts() const { return holds_experts_; }
-  // Its own parameters, or its experts'.
+  // For a unit or a table that runs within this one.
+  void enclose(const Unit& inner) { inner_units_.push_back(&inner); }
+  void enclose(const Parameter& table) { inner_tables_.push_back(&table); }
+  // Its own parameters, or any that it encloses.
   bool trains() const;
 
   void reside_in(Residence* residence) { residence_ = residence; }
@@ -54,7 +54,8 @@ class Unit {
  private:
   std::string name_;
   bool holds_experts_;
-  std::vector<const Unit*> experts_;
+  std::vector<const Unit*> inner_units_;
+  std::vector<const Parameter*> inner_tables_;
   std::deque<Parameter> parameters_;
   Residence* residence_ = nullptr;
 };

@@ -1,8 +1,7 @@
 #include <utility>
 
-#include <fmt/ranges.h>
-
 #include <shale/kernels/arithmetic.h>
+#include <shale/nn/ops/strided.h>
 #include <shale/nn/variable.h>
 #include <shale/runtime/error.h>
 
@@ -22,6 +21,7 @@ Variable Variable::constant(Tensor value, Tape* tape) {
 }
 
 Variable Variable::of(Parameter& parameter, Tape* tape) {
+  parameter.check_tape(tape);
   const auto backward = [&parameter](const Tensor& gradient) {
     const auto [slot, accumulate] = parameter.gradient();
     const Tensor wide = accumulate ? tensor_like(slot) : slot;
@@ -54,24 +54,32 @@ Variable Variable::fleeting_result(Tensor value, Tape* tape, std::function<Tenso
   return result;
 }
 
+int64_t Variable::size(int64_t dimension) const { return shape()[dimension_in("size", shape(), dimension)]; }
+
 float Variable::item() const {
   if (value().size() != 1) throw Error("item: the shape {} is not that of one value; use download", shape());
   return download().front();
 }
 
 Variable::Recall Variable::recall() const {
-  if (!fleeting_) return [saved = detached()](const auto& use) { use(saved.value()); };
+  if (!fleeting_) return [saved = untaped()](const auto& use) { use(saved.value()); };
   return [gradient = gradient_](auto use) { gradient->waiting_for_value_.push_back(std::move(use)); };
 }
 
 Variable Variable::kept_on(Tape* tape) const {
   Variable same = *this;
-  same.tape_ = tape;
+  same.constant_ |= tape_ == nullptr;
+  same.put_on(tape);
   same.fleeting_ = false;
   return same;
 }
 
-Variable Variable::detached() const {
+void Variable::put_on(Tape* tape) {
+  tape_ = tape;
+  if (tape != nullptr) tape_lifetime_ = tape->lifetime();
+}
+
+Variable Variable::untaped() const {
   Variable same(value_);
   same.parameter_ = parameter_;
   return same;
@@ -89,7 +97,7 @@ Variable differentiable(const Variable& value, const std::vector<Pullback>& oper
   for (const auto& [operand, gradient] : operands) {
     // Within a recomputed stretch, operands from outside it are on the outer tape.
     Tape* own = operand.tape();
-    if (tape == nullptr || (own != nullptr && (!own->records() || own->replays()))) tape = own;
+    if (tape == nullptr || (own != nullptr && own->is_nested())) tape = own;
     if (operand.needs_gradient()) paths.push_back({operand.gradient(), gradient, operand.shape(), operand.dtype()});
   }
   if (paths.empty()) return Variable::constant(value.value(), tape);
@@ -107,9 +115,10 @@ Variable differentiable(const Variable& value, const std::vector<Pullback>& oper
 
 Variable recomputed(Recompute level, const Variable& x, const Function& forward) {
   if (x.tape() == nullptr || x.tape()->recompute() != level) return forward(x);
+  const Tape blank = x.tape()->replaying();
   Tape forgetful = x.tape()->forgetful();
   return Variable::fleeting_result(forward(x.kept_on(&forgetful)).value(), x.tape(),
-                                   [x, forward, blank = x.tape()->replaying()](const Tensor& dy) {
+                                   [x, forward, blank](const Tensor& dy) {
                                      Tape nested = blank;
                                      const Variable y = forward(x.kept_on(&nested));
                                      y.gradient()->add(dy);

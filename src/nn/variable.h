@@ -32,7 +32,7 @@ class Variable {
 
   Variable() = default;
   explicit Variable(Tensor value) : value_(std::move(value)) {}
-  Variable(Tensor value, Tape* tape) : value_(std::move(value)), tape_(tape) {}
+  Variable(Tensor value, Tape* tape) : value_(std::move(value)) { put_on(tape); }
 
   // A value that no trained parameter went into, so that backward can stop at it.
   static Variable constant(Tensor value, Tape* tape);
@@ -46,15 +46,18 @@ class Variable {
   explicit operator bool() const { return value_ || parameter_ != nullptr; }
   const Tensor& value() const { return parameter_ != nullptr ? parameter_->value() : value_; }
   const Shape& shape() const { return value().shape(); }
+  // Negative dimensions count from the last.
+  int64_t size(int64_t dimension) const;
   DType dtype() const { return value().dtype(); }
   Device& device() const { return value().device(); }
   // These two wait for the device. The second is for a single value.
   std::vector<float> download() const { return value().download(); }
   float item() const;
 
-  Tape* tape() const { return tape_; }
+  // Null too once its pass has ended.
+  Tape* tape() const { return tape_lifetime_.expired() ? nullptr : tape_; }
   bool is_constant() const { return constant_; }
-  bool needs_gradient() const { return tape_ != nullptr && !constant_; }
+  bool needs_gradient() const { return tape() != nullptr && !constant_; }
   // Backward closures hold this and not the Variable, so that its value can be freed.
   const std::shared_ptr<Gradient>& gradient() const { return gradient_; }
 
@@ -64,16 +67,22 @@ class Variable {
   // The same variable, no longer fleeting, for ops that record on `tape`.
   Variable kept_on(Tape* tape) const;
   // The same value with no tape, as backward needs it.
-  Variable detached() const;
+  Variable untaped() const;
 
  private:
+  void put_on(Tape* tape);
+
   Tensor value_;
   const Parameter* parameter_ = nullptr;
   Tape* tape_ = nullptr;
+  std::weak_ptr<const void> tape_lifetime_;
   std::shared_ptr<Gradient> gradient_ = std::make_shared<Gradient>();
   bool fleeting_ = false;
   bool constant_ = false;
 };
+
+// The same value, as a constant through which no gradient flows back.
+inline Variable detach(const Variable& x) { return Variable::constant(x.value(), x.tape()); }
 
 using Function = std::function<Variable(const Variable&)>;
 

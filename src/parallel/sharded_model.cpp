@@ -63,8 +63,8 @@ class ShardedModel::Host final : public Residence {
     if (!started.empty()) model_.reductions_.push_back(std::move(started));
   }
 
+  void expect_nothing() { expected_ = 0; }
   void forget_gradients(uint64_t key) {
-    expected_ = 0;
     for (Trained& bucket : trained) {
       // All ranks that hold a shard must round it alike.
       const Source& first = bucket.weights->layout().parameters().front()->sources().front();
@@ -163,6 +163,7 @@ void ShardedModel::begin_accumulation(int64_t step) {
 
 void ShardedModel::end_pass() {
   fetches_ = 0;
+  for (const auto& host : hosts_) host->expect_nothing();
   // A pass that took another way than the last leaves a prefetched unit, whose weights are about to go stale.
   for (WeightShard& bucket : weights_) bucket.release();
   // The next gathers would queue behind these anyway; and so each pass finds memory as the last did, and has its peak.

@@ -17,14 +17,15 @@ void Device::profile_into(Profile* profile) const {
 
 std::shared_ptr<std::byte> Device::allocate(int64_t bytes, Use use) {
   const int64_t peak_before = peak_bytes();
-  int64_t& held = held_.at(static_cast<size_t>(use));
-  std::shared_ptr<std::byte> memory(allocator_->allocate(bytes), [this, bytes, &held](std::byte* block) {
-    allocator_->free(block, bytes);
-    held -= bytes;
-  });
+  int64_t& held = memory_->held.at(static_cast<size_t>(use));
+  std::shared_ptr<std::byte> block(memory_->allocator->allocate(bytes),
+                                   [memory = memory_, bytes, &held](std::byte* start) {
+                                     memory->allocator->free(start, bytes);
+                                     held -= bytes;
+                                   });
   held += bytes;
-  if (peak_bytes() > peak_before) held_at_peak_ = held_;
-  return memory;
+  if (peak_bytes() > peak_before) held_at_peak_ = memory_->held;
+  return block;
 }
 
 void Device::run(std::type_index type, const void* task, Stream& stream) {

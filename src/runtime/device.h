@@ -67,7 +67,7 @@ class Device {
   void synchronize() const;
 
   std::shared_ptr<std::byte> allocate(int64_t bytes, Use use);
-  int64_t peak_bytes() const { return allocator_->peak_bytes(); }
+  int64_t peak_bytes() const { return memory_->allocator->peak_bytes(); }
   // What was held when the peak was reached. The rest of the peak is gaps between blocks.
   const BytesByUse& held_at_peak() const { return held_at_peak_; }
   // This rank's share of the memory that is still to be had.
@@ -107,7 +107,7 @@ class Device {
 
  protected:
   Device(std::unique_ptr<Allocator> allocator, Streams streams)
-      : allocator_(std::move(allocator)), streams_(std::move(streams)) {}
+      : memory_(std::make_shared<Memory>(Memory{std::move(allocator)})), streams_(std::move(streams)) {}
 
   // For libraries that must end while the streams that they know are still there.
   void forget_tasks() { definitions_.clear(); }
@@ -119,13 +119,18 @@ class Device {
     std::string (*label)(const void*) = nullptr;
   };
 
+  // Tensors share it, so that they may outlive the device.
+  struct Memory {
+    std::unique_ptr<Allocator> allocator;
+    BytesByUse held{};
+  };
+
   void run(std::type_index type, const void* task, Stream& stream);
 
   // Destroyed in reverse: the streams finish their work before its libraries and memory go.
-  std::unique_ptr<Allocator> allocator_;
+  std::shared_ptr<Memory> memory_;
   std::unordered_map<std::type_index, Definition> definitions_;
   Streams streams_;
-  BytesByUse held_{};
   BytesByUse held_at_peak_{};
   double flops_ = 0;
 };

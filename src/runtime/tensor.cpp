@@ -1,8 +1,6 @@
 #include <functional>
 #include <numeric>
 
-#include <fmt/ranges.h>
-
 #include <shale/runtime/device.h>
 #include <shale/runtime/error.h>
 #include <shale/runtime/tensor.h>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <mutex>
@@ -14,7 +15,7 @@ namespace shale {
 // Each rank's thread sends heartbeats to the next rank, so a rank that is merely busy for hours is not suspected.
 class Watchdog {
  public:
-  // Collective, as is the destructor.
+  // Collective, as is the destructor, unless an exception is under way.
   Watchdog(const World& world, double timeout_seconds);
   ~Watchdog();
   Watchdog(const Watchdog&) = delete;
@@ -44,6 +45,7 @@ class Watchdog {
   std::mutex mutex_;
   std::string phase_ = "start-up";
   std::deque<Expected> expected_;
+  std::atomic<bool> unwinding_ = false;
   std::jthread thread_;
 };
 

@@ -56,6 +56,9 @@ class World {
     together(rank_ == 0 ? work : [] {});
   }
 
+  // Collective: unless all ranks give the same lines, throws SharedFailure with the first that differs.
+  void require_same(const std::string& lines, std::string_view fault) const;
+
   // At most 1 GiB a message.
   void send(std::span<const std::byte> bytes, int to) const;
   void receive(std::span<std::byte> bytes, int from) const;

@@ -119,10 +119,13 @@ TEST(Learner, AccumulationSendsNoMoreThanTheStageRequires) {
     // For each element, in three passes: gathers of 2 bytes, and reductions of 4. Stage 3 needs the tables' weights
     // once a pass, and the rest twice.
     double bytes = 0;
-    for (const WeightShard& bucket : trainee.sharded.weights()) {
-      const bool twice = bucket.layout().parameters().front()->name().find("norm") != std::string::npos;
+    for (const Unit& unit : trainee.model.units()) {
+      std::vector<Parameter*> parameters;
+      for (const Parameter& parameter : unit.parameters()) parameters.push_back(const_cast<Parameter*>(&parameter));
+      const bool twice = parameters.front()->name().find("norm") != std::string::npos;
       const std::array by_stage{2 * 4, 2 + 4, 2 + 3 * 4, 3 * (twice ? 4 : 2) + 3 * 4};
-      bytes += static_cast<double>(bucket.layout().size() * by_stage.at(stage));
+      bytes +=
+          static_cast<double>(ShardLayout(parameters, stage == 0 ? 1 : world().size()).size() * by_stage.at(stage));
     }
     EXPECT_NEAR(static_cast<double>(trainee.mesh.bytes_sent() - before), bytes * (world().size() - 1) / world().size(),
                 64)
@@ -184,7 +187,7 @@ struct Pair {
       units.push_back(&scope.unit());
     }
     sharded.emplace(model, store, mesh, ShardOptions{DType::bf16});
-    for (WeightShard& shard : sharded->weights()) load_weights(shard, {}, 0);
+    sharded->fill(filler_from({}, 0));
   }
 
   std::unique_ptr<Communicator> ranks;

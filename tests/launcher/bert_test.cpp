@@ -79,7 +79,19 @@ TEST(Bert, AnAdapterKeepsTheNewHead) {
     EXPECT_TRUE(adapter.contains(std::string("base_model.model.") + name)) << name;
   }
   EXPECT_EQ(adapter.size(), 4 + 2 * 6);
+  EXPECT_THAT(refusal_of(train_command("bert", scratch / "more", {"lora.path=" + (scratch / "run/model").string()})),
+              HasSubstr("Give them as model.labels"));
   train("bert", 1, scratch / "more", settings + Words{"lora.path=" + (scratch / "run/model").string()});
+}
+
+TEST(Bert, AnAdapterKeepsWhatIsFrozenInItAndBothBiasesOfAnUntiedHead) {
+  const Scratch scratch;
+  train("bert", 2, scratch / "run",
+        {"lora.rank=2", "lora.layers=1", "lora.modules_to_save=cls", "train.freeze=lora_A"});
+  const WeightsByName adapter = read_weights(scratch / "run/model");
+  EXPECT_TRUE(adapter.contains("base_model.model.bert.encoder.layer.1.output.dense.lora_A.weight"));
+  EXPECT_EQ(adapter.at("base_model.model.cls.predictions.bias").values,
+            adapter.at("base_model.model.cls.predictions.decoder.bias").values);
 }
 
 TEST(Bert, RefusesWhatItCannotDo) {
@@ -88,6 +100,9 @@ TEST(Bert, RefusesWhatItCannotDo) {
     return refusal_of(train_command(family, scratch / "run", settings));
   };
   EXPECT_THAT(refusal("bert", {"model.labels=3"}), HasSubstr("two or more classes"));
+  EXPECT_THAT(refusal("bert", changed_model("bert", Scratch(), {{"id2label", {{"0", "a"}, {"1", "b"}}}}) +
+                                  Words{"model.labels=[b, a]"}),
+              HasSubstr("in its order"));
   EXPECT_THAT(refusal("llama", {"model.labels=[a, b]"}), HasSubstr("does not classify"));
   EXPECT_THAT(refusal("bert", changed_model("bert", scratch, {{"num_hidden_layers", 3}})),
               HasSubstr("lack the tensor bert.encoder.layer.2."));

@@ -252,7 +252,7 @@ TEST(Config, MissingFeaturesAreRefusedByName) {
                           "offload: {params: none, optimizer: none}\nlora: {path: null}")),
             to_yaml(parse("")));
   EXPECT_THAT(refusal(required, {"optimizer.name=sgd"}),
-              AllOf(HasSubstr(": optimizer.name is"), HasSubstr("not supported")));
+              AllOf(HasSubstr("optimizer.name"), HasSubstr("must be one of adamw")));
 }
 
 TEST(Config, AliasesWorkUpToTheSizeLimit) {

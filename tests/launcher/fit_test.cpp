@@ -106,6 +106,23 @@ Words large_model(const Scratch& scratch) {
           "train.device=cuda"};
 }
 
+TEST(Fit, EachRanksStateFallsInProportionToTheRanks) {
+  const Scratch scratch;
+  const Words wide = changed_model("llama", scratch, {{"hidden_size", 256}, {"intermediate_size", 512}}) +
+                     Words{"model.init=random", "train.device=cpu", "train.global_batch=8",
+                           "train.epochs=null", "train.steps=2",    "output.export=false"};
+  for (const int ranks : {1, 2, 3, 8}) {
+    const fs::path output = scratch / std::to_string(ranks);
+    train("llama", ranks, output, wide);
+    const json planned = plan(Words{"--ranks", std::to_string(ranks), reference / "llama/run.yaml"} + wide);
+    const double share = planned["parameters"].get<double>() / ranks;
+    EXPECT_NEAR(planned["breakdown"]["weights"].get<double>() / (4 * share), 1, 0.02) << ranks;
+    EXPECT_NEAR(planned["breakdown"]["optimizer"].get<double>() / (8 * share), 1, 0.02) << ranks;
+    // The plan's parts are those of the run, whose rows are no longer than the plan's.
+    EXPECT_LE(lines_of(output / "metrics.jsonl").back()["peak_memory_bytes"], planned["peak_memory_bytes"]) << ranks;
+  }
+}
+
 TEST(Fit, APlanForGpusNeedsOnlyAShape) {
   const Scratch scratch;
   constexpr int64_t parameters = 72'706'203'648;

@@ -156,14 +156,23 @@ TEST_F(Library, WeightsComeFromAFolderAndACheckpointOfOtherShapesIsRefused) {
   Config config = on_cpu;
   config.output.dir = folder_;
   Line first(4);
-  Fsdp trained(world(), first, config);
-  trained.materialize();
-  Pass pass = trained.train_pass();
-  pass.backward(sum(first(pass.input(std::array{1.0F, 2.0F, 3.0F, 4.0F}, {1, 4}))));
-  trained.step(1e4);
-  trained.save();
-  trained.export_model(folder_ / "model");
-  EXPECT_THAT(message_of<SharedFailure>([&] { trained.export_model(folder_); }), HasSubstr("is not empty"));
+  {
+    Fsdp trained(world(), first, config);
+    trained.materialize();
+    Pass pass = trained.train_pass();
+    pass.backward(sum(first(pass.input(std::array{1.0F, 2.0F, 3.0F, 4.0F}, {1, 4}))));
+    trained.step(1e4);
+    trained.save();
+    trained.export_model(folder_ / "model");
+    EXPECT_THAT(message_of<SharedFailure>([&] { trained.export_model(folder_); }), HasSubstr("is not empty"));
+    Line rival(4);
+    EXPECT_THAT(message_of<SharedFailure>([&] { Fsdp(world(), rival, config).materialize(); }),
+                HasSubstr("another job is using"));
+  }
+  Line grown(4);
+  grown.root().parameter("bias", {1}, {});
+  EXPECT_THAT(message_of<SharedFailure>([&] { Fsdp(world(), grown, config).materialize(); }),
+              HasSubstr("the set of trained tensors was"));
 
   Line shorter(3);
   EXPECT_THAT(message_of<SharedFailure>([&] { Fsdp(world(), shorter, config).materialize(); }),
@@ -173,6 +182,8 @@ TEST_F(Library, WeightsComeFromAFolderAndACheckpointOfOtherShapesIsRefused) {
   Line again(4);
   Fsdp loaded(world(), again, config);
   loaded.materialize();
+  EXPECT_THAT(message_of<SharedFailure>([&] { loaded.export_model(folder_ / "model"); }),
+              HasSubstr("replace model.path"));
   const Pass look = loaded.eval_pass();
   EXPECT_THAT(again.weight.value().download(), ::testing::Each(::testing::FloatNear(0.89F, 1e-5)));
 }
@@ -198,11 +209,73 @@ TEST_F(Library, MisuseNamesTheCauseAndTheRemedy) {
     fails([&] { pass.backward(sum(x)); }, "never in an eval_pass");
     fails([&] { fsdp.train_pass(); }, "a pass is under way");
   }
+  Variable stale;
+  for (int i = 0; i < 2; ++i) {
+    Pass pass = fsdp.train_pass();
+    if (stale) fails([&] { shop.out(stale); }, "out.weight would get no gradient");
+    stale = pass.input(std::vector<float>(33), {1, 33});
+    fails([&] { shop.items({"basket", std::array{int64_t{1}}}, nullptr); }, "items.weight would get no gradient");
+  }
   fails([&] { fsdp.save(); }, "set output.dir");
+  fails([&] { shop.tables().front().weight.keep(Keeping::frozen); }, "has been sharded already");
+
+  const auto refusal = [](const std::function<void(Line&, Config&)>& change) {
+    Line line;
+    Config config = on_cpu;
+    change(line, config);
+    return message_of<SharedFailure>([&] { Fsdp(world(), line, config); });
+  };
+  EXPECT_THAT(refusal([](Line& line, Config&) { line.root().parameter("weight", {3}, {}); }),
+              HasSubstr("two parameters are called weight"));
+  EXPECT_THAT(refusal([](Line&, Config& config) { config.train.seed = world().rank(); }),
+              HasSubstr("rank 1 has seed: 1, where rank 0 has seed: 0"));
+  EXPECT_THAT(refusal([](Line&, Config& config) { config.parallel.zero_stage = 4; }), HasSubstr("parallel.zero_stage"));
 
   Line line(world().rank() == 2 ? 3 : 2);
   EXPECT_THAT(message_of<SharedFailure>([&] { Fsdp(world(), line, on_cpu); }),
               AllOf(HasSubstr("different models: rank 2 has weight [3, 1]"), HasSubstr("rank 0 has weight [2, 1]")));
+}
+
+// Nothing in it is trained but what it encloses, or is given.
+struct Wrapper {
+  explicit Wrapper(const Scope& scope) : inner(scope["inner"], 2, 2), dropout(scope["dropout"], 0.5F) {}
+  Variable operator()(const Variable& x) const { return dropout(inner(x)) - dropout(inner(x)); }
+
+  OwnUnit<Linear> inner;
+  Dropout dropout;
+};
+
+struct Gate {
+  explicit Gate(const Scope& /*scope*/) {}
+  Variable operator()(const Variable& x, const Variable& other) const { return x * tanh(other); }
+};
+
+struct Nest : Module {
+  OwnUnit<Wrapper> wrapper{root()["wrapper"]};
+  OwnUnit<Gate> gate{root()["gate"]};
+};
+
+TEST_F(Library, GradientsReachInnerUnitsAndOtherArgumentsWithOrWithoutRecomputation) {
+  std::vector<double> norms;
+  for (const Recompute recompute : {Recompute::none, Recompute::full}) {
+    Config config = on_cpu;
+    config.train.recompute = recompute;
+    Nest nest;
+    Fsdp fsdp(world(), nest, config);
+    fsdp.materialize();
+    {
+      Pass abandoned = fsdp.train_pass();
+      nest.wrapper(abandoned.input(std::array{1.0F, 2.0F}, {1, 2}));
+    }
+    Pass pass = fsdp.train_pass();
+    const Variable x = pass.input(std::vector(64, 1.0F), {32, 2});
+    const Variable y = nest.wrapper(x);
+    // On one rank no gradient comes to the wrapper. On the others, the two uses of its dropout must not cancel.
+    pass.backward(sum(nest.gate(x, world().rank() == 1 ? Variable(x.value(), pass.tape()) * detach(y) : y)));
+    norms.push_back(fsdp.clip_grad_norm(0));
+  }
+  EXPECT_GT(norms[0], 0.1);
+  EXPECT_DOUBLE_EQ(norms[0], norms[1]);
 }
 
 // A row's label is whether its id is odd, which only the table can learn.

@@ -63,9 +63,10 @@ class Tables : public ::testing::Test {
   }
 
   // Of gradients of 1 for the results that `forward` gives.
-  float squared_norm_after(ShardedTables& sharded, const std::function<Variable(Tape&)>& forward) {
+  float squared_norm_after(ShardedTables& sharded, const std::function<Variable(Tape&)>& forward,
+                           Recompute recompute = Recompute::none) {
     sharded.begin_accumulation();
-    Tape tape;
+    Tape tape(recompute);
     const Variable y = forward(tape);
     y.gradient()->add(Tensor::upload(*device_, Floats(y.value().size(), 1)).reshape(y.shape()));
     tape.backward();
@@ -193,11 +194,10 @@ TEST_F(Tables, ARecomputedLookupCountsOnce) {
   ShardedTables sharded(model_, *device_, *ranks_, {});
   const Ids ids{9, 0, 9};
   const auto forward = [&](Tape& tape) {
-    tape = Tape(Recompute::full);
     return recomputed(Recompute::full, Variable({}, &tape),
                       [&](const Variable& x) { return table({"user", ids}, x.tape()); });
   };
-  EXPECT_EQ(squared_norm_after(sharded, forward), 4 * (4 + 1) * ranks_->size() * ranks_->size());
+  EXPECT_EQ(squared_norm_after(sharded, forward, Recompute::full), 4 * (4 + 1) * ranks_->size() * ranks_->size());
 }
 
 TEST_F(Tables, FrozenTablesGiveConstantsAndTheirReplicasNeedNoTraffic) {

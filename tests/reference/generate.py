@@ -13,6 +13,7 @@ import json
 import math
 import random
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -158,6 +159,9 @@ def make_rows(vocabulary: int, draw: random.Random) -> list[Row]:
     return rows
 
 
+Loss = Callable[[torch.nn.Module, Row], tuple[torch.Tensor, int]]
+
+
 def summed_loss(model: torch.nn.Module, row: Row) -> tuple[torch.Tensor, int]:
     """A row's cross-entropy, summed over its targets, and their count."""
     targets = torch.tensor(row.get("labels", row["input_ids"])[1:])
@@ -169,7 +173,7 @@ def summed_loss(model: torch.nn.Module, row: Row) -> tuple[torch.Tensor, int]:
     return loss, count
 
 
-def train(model: torch.nn.Module, case: Case, rows: list[Row], loss_of: Any = summed_loss) -> list[dict[str, float]]:
+def train(model: torch.nn.Module, case: Case, rows: list[Row], loss_of: Loss = summed_loss) -> list[dict[str, float]]:
     batches = [rows[start : start + GLOBAL_BATCH] for start in range(0, ROWS, GLOBAL_BATCH)] * case.epochs
     parameters = list(model.parameters())
     groups: list[dict[str, Any]] = [

@@ -37,7 +37,7 @@ PUBLISHED_NAMES = {
 }
 
 
-def qwen(family: str, **text: Any) -> torch.nn.Module:
+def qwen(family: str, **text: int) -> torch.nn.Module:
     tower = {"depth": 2, "hidden_size": 16, "intermediate_size": 20, "num_heads": 2, "patch_size": 4}
     tower |= {"out_hidden_size": 32, "num_position_embeddings": 25, "deepstack_visual_indexes": [0]}
     rope = {"rope_type": "default", "rope_theta": 50.0, "mrope_section": [4, 2, 2], "mrope_interleaved": True}
@@ -62,15 +62,24 @@ def declare(family: str) -> tuple[torch.nn.Module, Any]:
         return transformers.BertForSequenceClassification(transformers.BertConfig(**BERT, num_labels=3)), None
     if family == "gpt2":
         sizes = {"vocab_size": VOCABULARY, "n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": 128}
-        config = transformers.GPT2Config(**sizes, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0, bos_token_id=1, eos_token_id=2)
+        config = transformers.GPT2Config(
+            **sizes, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0, bos_token_id=1, eos_token_id=2
+        )
         return transformers.GPT2LMHeadModel(config), None
     if family == "llava":
         tower = transformers.CLIPVisionConfig(
-            hidden_size=16, intermediate_size=20, num_hidden_layers=3, num_attention_heads=2, image_size=18, patch_size=6
+            hidden_size=16,
+            intermediate_size=20,
+            num_hidden_layers=3,
+            num_attention_heads=2,
+            image_size=18,
+            patch_size=6,
         )
         text = transformers.MistralConfig(**TEXT)
         config = transformers.LlavaConfig(vision_config=tower, text_config=text, image_token_index=IMAGE)
-        processor = transformers.CLIPImageProcessorPil(size={"shortest_edge": 18}, crop_size={"height": 18, "width": 18})
+        processor = transformers.CLIPImageProcessorPil(
+            size={"shortest_edge": 18}, crop_size={"height": 18, "width": 18}
+        )
         return transformers.LlavaForConditionalGeneration(config), processor
     processor = transformers.Qwen2VLImageProcessorPil(
         patch_size=4, size={"shortest_edge": 64, "longest_edge": 1024}, image_mean=[0.5] * 3, image_std=[0.5] * 3
@@ -78,6 +87,7 @@ def declare(family: str) -> tuple[torch.nn.Module, Any]:
     if family == "qwen3_vl":
         return qwen(family), processor
     # Gate and up together are square, so that only the other matrix tells that they are transposed.
+    # transformers itself would misread such a file, so the reference values come from the model in memory.
     return qwen(family, num_experts=4, num_experts_per_tok=2, moe_intermediate_size=16), processor
 
 
@@ -91,7 +101,7 @@ def as_published(family: str, tensors: dict[str, torch.Tensor]) -> dict[str, tor
     return published
 
 
-def picture_tokens(processor: Any, path: Path, draw: random.Random) -> list[int]:
+def picture_tokens(processor: transformers.BaseImageProcessor, path: Path, draw: random.Random) -> list[int]:
     """Writes a picture that must be resized."""
     size = (draw.randint(11, 40), draw.randint(11, 40), 3)
     Image.fromarray(numpy.random.default_rng(draw.getrandbits(32)).integers(0, 256, size, dtype=numpy.uint8)).save(path)
@@ -99,7 +109,9 @@ def picture_tokens(processor: Any, path: Path, draw: random.Random) -> list[int]
     return [IMAGE] * 9 if grid is None else [START, *[IMAGE] * (int(grid.prod()) // 4), END]
 
 
-def make_row(family: str, index: int, processor: Any, folder: Path, draw: random.Random) -> dict[str, Any]:
+def make_row(
+    family: str, index: int, processor: transformers.BaseImageProcessor, folder: Path, draw: random.Random
+) -> dict[str, Any]:
     words = [draw.randrange(FIRST_WORD, VOCABULARY) for _ in range(draw.randint(4, 40))]
     row: dict[str, Any] = {"input_ids": words}
     if family.startswith("bert") and index % 2:
@@ -157,7 +169,9 @@ def write_case(family: str, folder: Path) -> None:
 
     if not family.startswith("bert"):
         greedy = {"max_new_tokens": generate.NEW_TOKENS, "do_sample": False}
-        answers = [model.eval().generate(**inputs_of(row), **greedy)[0, len(row["input_ids"]) :].tolist() for row in rows]
+        answers = [
+            model.eval().generate(**inputs_of(row), **greedy)[0, len(row["input_ids"]) :].tolist() for row in rows
+        ]
         generate.write_lines(folder / "answers.jsonl", answers)
     generate.write_lines(folder / "metrics.jsonl", generate.train(model.train(), CASE, rows, summed_loss))
     if family.startswith("bert"):

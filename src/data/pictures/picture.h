@@ -48,6 +48,9 @@ struct PictureFormat {
   // Takes the second part from the folder's processor, if it has one. Refuses one that does anything else.
   void read_processor(const std::filesystem::path& model_folder);
 
+  // Puts the bounds on the area into the folder's processor, so that a model is shown pictures as it was trained.
+  void write_areas(const std::filesystem::path& model_folder) const;
+
   // Every setting, as text to hash.
   std::string settings() const;
 

@@ -57,7 +57,7 @@ void refuse_cut_inside_picture(const Row& row, const PictureFormat& format, int6
     throw InputError(
         "a cut after {} would fall inside {}, which is tokens {} to {} of the row's {}; raise data.seq_len{}",
         counted(kept_tokens, "token"), picture.path, picture.first_token + 1, end, row.ids.size(),
-        format.side > 0 ? "" : ", or lower the processor's size.longest_edge or max_pixels");
+        format.side > 0 ? "" : ", or set a lower data.max_pixels");
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include <shale/data/pictures/bitmap.h>
 #include <shale/data/pictures/picture.h>
+#include <shale/io/file.h>
 #include <shale/io/json.h>
 #include <shale/runtime/error.h>
 
@@ -137,6 +138,20 @@ void PictureFormat::read_processor(const fs::path& model_folder) {
   found->read("image_mean", mean);
   found->read("image_std", std);
   if (std::ranges::min(std) <= 0) found->refuse("image_std", "it must be above 0");
+}
+
+void PictureFormat::write_areas(const fs::path& model_folder) const {
+  for (const auto& [name, place] :
+       {std::pair("processor_config.json", "/image_processor"), {"preprocessor_config.json", ""}}) {
+    const Json::json_pointer pointer(place);
+    if (!fs::exists(model_folder / name)) continue;
+    Json file = read_json(model_folder / name);
+    if (!file.contains(pointer)) continue;
+    Json& processor = file[pointer];
+    processor["size"] = {{"shortest_edge", least_area}, {"longest_edge", most_area}};
+    for (const char* older : {"min_pixels", "max_pixels"}) processor.erase(older);
+    write_file(model_folder / name, file.dump(2) + "\n");
+  }
 }
 
 std::string PictureFormat::settings() const {

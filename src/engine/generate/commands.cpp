@@ -75,6 +75,14 @@ void answer_file(Job& job, Speaker& speaker, const GenerateOptions& options) {
                               prompts.size(), options.output.string(), seconds, static_cast<double>(tokens) / seconds));
 }
 
+// A terminal puts quotes around a file that is dropped on it, and a space after.
+void add_picture(std::string path, std::vector<std::string>& pictures) {
+  constexpr auto wrapping = " \t'\"";
+  path.erase(path.find_last_not_of(wrapping) + 1).erase(0, path.find_first_not_of(wrapping));
+  if (std::error_code absent; std::filesystem::is_regular_file(path, absent)) return pictures.push_back(path);
+  std::cerr << "there is no file " << path << '\n';
+}
+
 // Reads lines until one can be answered, and adds it to the conversation. None at the end of the input.
 std::vector<Row> next_turn(Speaker& speaker, Json& messages, const Json& opening) {
   constexpr std::string_view show = "/image ";
@@ -83,7 +91,7 @@ std::vector<Row> next_turn(Speaker& speaker, Json& messages, const Json& opening
     if (line.ends_with('\r')) line.pop_back();
     if (line == "/exit") break;
     if (line == "/reset") messages = opening, pictures.clear();
-    if (line.starts_with(show)) pictures.push_back(line.substr(show.size()));
+    if (line.starts_with(show)) add_picture(line.substr(show.size()), pictures);
     if (line == "/reset" || line.starts_with(show) || line.empty()) continue;
     messages.push_back(user_turn(line, std::exchange(pictures, {})));
     try {

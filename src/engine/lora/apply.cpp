@@ -29,10 +29,6 @@ bool is_within(const std::string& module, const std::string& saved) {
   return (module + ".").find(saved + ".") != std::string::npos;
 }
 
-bool is_saved(const LoraSettings& settings, const std::string& module) {
-  return std::ranges::any_of(settings.modules_to_save, std::bind_front(is_within, module));
-}
-
 bool is_in_layer(const std::string& module, int64_t layer) {
   // Any later number is an expert's.
   static const Regex numbered(R"(\.\d+\.)");
@@ -44,7 +40,7 @@ bool is_in_layer(const std::string& module, int64_t layer) {
 
 // For "all-linear", the caller must see to it that the module is a dense layer of a block.
 bool is_target(const LoraSettings& settings, const std::string& module) {
-  if (selects(settings.excluded, module) || is_saved(settings, module)) return false;
+  if (selects(settings.excluded, module) || lora_saves(settings, module)) return false;
   // A whole name overrides the choice of layers.
   if (std::ranges::count(settings.targets.endings, module) > 0) return true;
   return (settings.all_linear || selects(settings.targets, module)) &&
@@ -97,11 +93,11 @@ bool is_saved(const LoraSettings& settings, const Parameter& parameter) {
   const std::string first = module_of(parameter.name());
   for (const Source& source : parameter.sources()) {
     const std::string other = module_of(source.names.front());
-    if (is_saved(settings, other) == is_saved(settings, first)) continue;
+    if (lora_saves(settings, other) == lora_saves(settings, first)) continue;
     throw InputError("{}: {} and {} are one weight in Shale, so modules_to_save must have both or neither",
                      settings.where, first, other);
   }
-  return is_saved(settings, first);
+  return lora_saves(settings, first);
 }
 
 void keep_as_nf4(Parameter& weight) {
@@ -117,8 +113,12 @@ void keep_as_nf4(Parameter& weight) {
 
 }  // namespace
 
+bool lora_saves(const LoraSettings& settings, const std::string& module) {
+  return std::ranges::any_of(settings.modules_to_save, std::bind_front(is_within, module));
+}
+
 bool lora_changes(const LoraSettings& settings, const std::string& module) {
-  return is_saved(settings, module) || (!settings.all_linear && is_target(settings, module));
+  return lora_saves(settings, module) || (!settings.all_linear && is_target(settings, module));
 }
 
 void apply_lora(const LoraSettings& settings, Quantization base, Module& model) {

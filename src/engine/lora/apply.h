@@ -16,6 +16,9 @@ void apply_lora(const LoraSettings& settings, Quantization base, Module& model);
 // backward.
 void check_experts_are_alike(const Module& model);
 
+// Whether the adapter holds the module whole.
+bool lora_saves(const LoraSettings& settings, const std::string& module);
+
 bool is_lora_tensor(std::string_view name);
 // "a.b" for "a.b.weight".
 std::string module_of(const std::string& tensor);

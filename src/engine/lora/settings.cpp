@@ -60,7 +60,8 @@ class Reader {
     }
     settings.modules_to_save =
         fields_.find<std::vector<std::string>>("modules_to_save").value_or(std::vector<std::string>());
-    if (fields_.find<std::string>("task_type") == "SEQ_CLS") settings.modules_to_save.emplace_back(classifier_name);
+    settings.classifies = fields_.find<std::string>("task_type") == "SEQ_CLS";
+    if (settings.classifies) settings.modules_to_save.emplace_back(classifier_name);
     settings.ranks = overrides("rank_pattern", rank_in);
     settings.alphas =
         overrides("alpha_pattern", [](const JsonFields& map, const std::string& key) { return map.get<double>(key); });
@@ -154,6 +155,17 @@ LoraSettings LoraSettings::of(const Config::Lora::New& adapter, const std::strin
   if (!excluded.empty()) json["exclude_modules"] = excluded;
   LoraSettings settings = parse(json.dump(), "the config's lora section");
   settings.typed = true;
+  return settings;
+}
+
+LoraSettings LoraSettings::respelled(const Spellings& spellings) const {
+  Json file = parse_json(json, where);
+  for (const char* key : {"target_modules", "exclude_modules", "modules_to_save"}) {
+    if (!file.contains(key) || !file[key].is_array()) continue;
+    for (Json& name : file[key]) name = respell_module(name.get<std::string>(), spellings);
+  }
+  LoraSettings settings = parse(file.dump(), where);
+  settings.typed = typed;
   return settings;
 }
 

@@ -3,6 +3,7 @@
 #include <shale/data/row_format.h>
 #include <shale/data/tokenizer/regex.h>
 #include <shale/engine/config.h>
+#include <shale/io/spellings.h>
 
 namespace shale {
 
@@ -34,6 +35,7 @@ struct LoraSettings {
   std::string where;
   // Whether it comes from the config. A stored adapter's tensors show what it matches, so its names may match nothing.
   bool typed = false;
+  bool classifies = false;
   // Empty if it does not say.
   std::string base_model;
   int64_t rank = 0;
@@ -53,6 +55,8 @@ struct LoraSettings {
   std::vector<Override> alphas;
   std::string json;
 
+  // The same, with the modules that it lists under the model's own names.
+  LoraSettings respelled(const Spellings& spellings) const;
   // The file's contents, with `linear_layers` in place of "all-linear", which not every reader knows.
   std::string json_for(const std::vector<std::string>& linear_layers) const;
   // The same without the base model's name, which says where it lay.

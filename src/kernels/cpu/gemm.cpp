@@ -155,21 +155,23 @@ void run_widened(const Gemm& gemm) {
     for (int64_t first = 0; first < size; first += side) visit(Range{first, smaller(side, size - first)});
   };
   const float scale = scale_of(gemm.a) * scale_of(gemm.b);
+  const bool in_place = gemm.out.dtype == DType::f32 && scale == 1 && !gemm.bias;
   each_range(gemm.out.rows, [&](Range rows) {
     each_range(gemm.out.columns, [&](Range columns) {
-      const View sums = floats_in(buffers[0], rows.count, columns.count);
+      const View out = block_of(gemm.out, rows, columns);
+      const View addend = gemm.addend ? block_of(gemm.addend, rows, columns) : View{};
+      const View sums = in_place ? out : floats_in(buffers[0], rows.count, columns.count);
+      const View start = in_place ? addend : View{};
       each_range(gemm.depth(), [&](Range depth) {
         run_native({widened(gemm.a, rows, depth, buffers[1]), widened(gemm.b, depth, columns, buffers[2]), sums,
-                    depth.first > 0 ? sums : View{}});
+                    depth.first > 0 ? sums : start});
       });
-      const View bias = gemm.bias ? widened(block_of(gemm.bias, {0, 1}, columns), buffers[1]) : View{};
-      const View addend = gemm.addend ? widened(block_of(gemm.addend, rows, columns), buffers[2]) : View{};
+      if (in_place) return;
+      const View bias = gemm.bias ? block_of(gemm.bias, {0, 1}, columns) : View{};
       each_row(rows.count, [&](int64_t row) {
         const std::span<float> values = row_of(sums, row);
-        for (size_t i = 0; i < values.size(); ++i) {
-          values[i] = values[i] * scale + (bias ? row_of(bias, 0)[i] : 0) + (addend ? row_of(addend, row)[i] : 0);
-        }
-        narrow(values, gemm.out.dtype, block_of(gemm.out, {rows.first + row, 1}, columns).data);
+        for (float& value : values) value *= scale;
+        finish_row(values, bias, addend ? addend.slice_rows(row, 1) : View{}, out.slice_rows(row, 1));
       });
     });
   });
@@ -177,12 +179,14 @@ void run_widened(const Gemm& gemm) {
 
 }  // namespace
 
-void run(const Gemm& gemm) {
+bool multiplies(DType dtype) {
   static const bool native_bf16 = processor_has_bf16();
+  return dtype == DType::f32 || (dtype == DType::bf16 && native_bf16);
+}
+
+void run(const Gemm& gemm) {
   if (is_thin(gemm)) return run_thin(gemm);
-  const DType dtype = gemm.a.stored.dtype;
-  if (dtype == DType::f32 || (dtype == DType::bf16 && native_bf16)) return run_native(gemm);
-  run_widened(gemm);
+  multiplies(gemm.a.stored.dtype) ? run_native(gemm) : run_widened(gemm);
 }
 
 }  // namespace shale::kernels::cpu

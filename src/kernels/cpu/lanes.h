@@ -16,35 +16,51 @@
 
 namespace shale::kernels::cpu {
 
-// One vector register of fp32 values. Wrapping Eigen's array makes every operation eager, so kernels may use `auto`.
+// One vector register of fp32 values. The arithmetic is the compiler's, since GCC fills an Eigen array with a constant
+// one element at a time, and then stalls on reading it whole.
 struct Lanes {
 #ifdef __AVX512F__
   static constexpr int size = 16;
 #else
   static constexpr int size = 8;
 #endif
+  using Vector [[gnu::vector_size(size * sizeof(float))]] = float;
+  using Words [[gnu::vector_size(size * sizeof(uint32_t))]] = uint32_t;
   using Array = Eigen::Array<float, size, 1>;
 
-  Array values;
+  Vector values;
 
   Lanes() = default;
-  Lanes(float value) : values(Array::Constant(value)) {}
+  // Subtracting zero, unlike adding it, keeps the sign of a zero.
+  Lanes(float value) : values(value - Vector{}) {}
+  Lanes(Vector vector) : values(vector) {}
   template <class Expression>
-  Lanes(const Eigen::ArrayBase<Expression>& expression) : values(expression) {}
+  Lanes(const Eigen::ArrayBase<Expression>& expression) {
+    Array::Map(&(*this)[0]) = expression;
+  }
 
-  float& operator[](int lane) { return values.data()[lane]; }
-  float operator[](int lane) const { return values.data()[lane]; }
+  float& operator[](int lane) { return reinterpret_cast<float*>(&values)[lane]; }
+  float operator[](int lane) const { return values[lane]; }
+  auto array() const { return Array::Map(reinterpret_cast<const float*>(&values)); }
 
-  friend Lanes operator+(const Lanes& a, const Lanes& b) { return a.values + b.values; }
-  friend Lanes operator-(const Lanes& a, const Lanes& b) { return a.values - b.values; }
-  friend Lanes operator*(const Lanes& a, const Lanes& b) { return a.values * b.values; }
-  friend Lanes operator/(const Lanes& a, const Lanes& b) { return a.values / b.values; }
-  friend Lanes max(const Lanes& a, const Lanes& b) { return a.values.max(b.values); }
-  friend Lanes exp(const Lanes& x) { return x.values.exp(); }
-  friend Lanes log(const Lanes& x) { return x.values.log(); }
-  friend Lanes sqrt(const Lanes& x) { return x.values.sqrt(); }
-  friend Lanes sine(const Lanes& x) { return x.values.sin(); }
-  friend Lanes cosine(const Lanes& x) { return x.values.cos(); }
+  template <class Change>
+  Lanes changed(Change change) const {
+    Words lanes;
+    for (int lane = 0; lane < size; ++lane) lanes[lane] = lane;
+    return change(values, lanes);
+  }
+
+  friend Lanes operator+(Lanes a, Lanes b) { return a.values + b.values; }
+  friend Lanes operator-(Lanes a, Lanes b) { return a.values - b.values; }
+  friend Lanes operator*(Lanes a, Lanes b) { return a.values * b.values; }
+  friend Lanes operator/(Lanes a, Lanes b) { return a.values / b.values; }
+  friend Lanes max(Lanes a, Lanes b) { return a.values < b.values ? b.values : a.values; }
+  friend Lanes if_positive(Lanes test, Lanes yes, Lanes no) { return test.values > 0 ? yes.values : no.values; }
+  friend Lanes exp(Lanes x) { return x.array().exp(); }
+  friend Lanes log(Lanes x) { return x.array().log(); }
+  friend Lanes sqrt(Lanes x) { return x.array().sqrt(); }
+  friend Lanes sine(Lanes x) { return x.array().sin(); }
+  friend Lanes cosine(Lanes x) { return x.array().cos(); }
 };
 
 template <class T>
@@ -72,7 +88,7 @@ inline Lanes unpack(const Packet<float>& packet) {
 template <>
 inline Packet<float> pack(const Lanes& lanes) {
   Packet<float> packet;
-  Lanes::Array::Map(packet.data()) = lanes.values;
+  Lanes::Array::Map(packet.data()) = lanes.array();
   return packet;
 }
 
@@ -88,12 +104,12 @@ inline Lanes unpack(const Packet<Float16>& packet) {
 }
 template <>
 inline Packet<Float16> pack(const Lanes& lanes) {
-  return same_bits<Packet<Float16>>(_mm512_cvtps_ph(_mm512_loadu_ps(lanes.values.data()), _MM_FROUND_TO_NEAREST_INT));
+  return same_bits<Packet<Float16>>(_mm512_cvtps_ph(_mm512_loadu_ps(lanes.array().data()), _MM_FROUND_TO_NEAREST_INT));
 }
 #ifdef __AVX512BF16__
 template <>
 inline Packet<BFloat16> pack(const Lanes& lanes) {
-  return same_bits<Packet<BFloat16>>(_mm512_cvtneps_pbh(_mm512_loadu_ps(lanes.values.data())));
+  return same_bits<Packet<BFloat16>>(_mm512_cvtneps_pbh(_mm512_loadu_ps(lanes.array().data())));
 }
 #endif
 #elif defined(__AVX2__) && defined(__F16C__)
@@ -103,7 +119,7 @@ inline Lanes unpack(const Packet<BFloat16>& packet) {
 }
 template <>
 inline Packet<BFloat16> pack(const Lanes& lanes) {
-  const __m256 values = _mm256_loadu_ps(lanes.values.data());
+  const __m256 values = _mm256_loadu_ps(lanes.array().data());
   const __m256i bits = _mm256_castps_si256(values);
   const __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
   const __m256i rounded =
@@ -119,7 +135,7 @@ inline Lanes unpack(const Packet<Float16>& packet) {
 }
 template <>
 inline Packet<Float16> pack(const Lanes& lanes) {
-  return same_bits<Packet<Float16>>(_mm256_cvtps_ph(_mm256_loadu_ps(lanes.values.data()), _MM_FROUND_TO_NEAREST_INT));
+  return same_bits<Packet<Float16>>(_mm256_cvtps_ph(_mm256_loadu_ps(lanes.array().data()), _MM_FROUND_TO_NEAREST_INT));
 }
 #endif
 

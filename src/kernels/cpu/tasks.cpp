@@ -22,7 +22,7 @@ void define_each(Device& device, KernelList<Kernels...> /*list*/) {
 }
 
 // A tile's scores, weights and their gradients stay in a core's second-level cache.
-constexpr TileSize attention_tile{.rows = 192, .keys = 256};
+TileSize tile_for(const Attention& task) { return {.rows = 192, .keys = 256, .wide = !multiplies(task.q.dtype)}; }
 
 // Threads take parts of their own when there are enough. Otherwise they all work on each tile.
 int attention_workers(const Attention& task) {
@@ -32,10 +32,10 @@ int attention_workers(const Attention& task) {
 
 template <class Task>
 void run_attention(const Task& task, int workers, std::byte* workspace) {
-  const int64_t share = blocked_workspace_bytes(forward_of(task), attention_tile);
+  const int64_t share = blocked_workspace_bytes(forward_of(task), tile_for(forward_of(task)));
   std::atomic<int64_t> next_part = 0;
   const auto work = [&](int worker) {
-    BlockedAttention attention(forward_of(task), attention_tile, workspace + worker * share,
+    BlockedAttention attention(forward_of(task), tile_for(forward_of(task)), workspace + worker * share,
                                [](const auto& step) { run(step); });
     for (int64_t part = next_part++; part < attention.parts(); part = next_part++) attention.run(part, task);
   };
@@ -61,7 +61,8 @@ void define_attention(Device& device) {
         stream.enqueue([=] { run_attention(task, workers, workspace); });
       },
       [](const Task& task) {
-        return attention_workers(forward_of(task)) * blocked_workspace_bytes(forward_of(task), attention_tile);
+        return attention_workers(forward_of(task)) *
+               blocked_workspace_bytes(forward_of(task), tile_for(forward_of(task)));
       });
 }
 

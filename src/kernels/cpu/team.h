@@ -24,7 +24,7 @@ struct Memory {
 
   // For AVX2, GCC would do that memcpy in halves through the stack, and stall on reading them back whole.
   static Lanes load(const float* from) { return Lanes::Array::Map(from); }
-  static void store(float* to, const Lanes& lanes) { Lanes::Array::Map(to) = lanes.values; }
+  static void store(float* to, const Lanes& lanes) { Lanes::Array::Map(to) = lanes.array(); }
 
   // Rare, so kept out of the kernels' code.
   template <class T>
@@ -53,8 +53,8 @@ struct Team {
     if (first < count) visit(Columns<Memory, T, false>{first, static_cast<int>(count - first)});
   }
 
-  float sum(const Lanes& lanes) const { return lanes.values.sum(); }
-  float max(const Lanes& lanes) const { return lanes.values.maxCoeff(); }
+  float sum(const Lanes& lanes) const { return lanes.array().sum(); }
+  float max(const Lanes& lanes) const { return lanes.array().maxCoeff(); }
   bool leads() const { return true; }
 };
 

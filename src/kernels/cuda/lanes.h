@@ -40,12 +40,18 @@ struct Lanes {
   SHALE_KERNEL float& operator[](int lane) { return values[lane]; }
   SHALE_KERNEL float operator[](int lane) const { return values[lane]; }
 
+  template <class Change>
+  SHALE_KERNEL Lanes changed(Change change) const {
+    return from([&](int lane) { return change(values[lane], static_cast<uint32_t>(lane)); });
+  }
+
   // clang-format off
   SHALE_KERNEL friend Lanes operator+(const Lanes& a, const Lanes& b) { return from([&](int i) { return a[i] + b[i]; }); }
   SHALE_KERNEL friend Lanes operator-(const Lanes& a, const Lanes& b) { return from([&](int i) { return a[i] - b[i]; }); }
   SHALE_KERNEL friend Lanes operator*(const Lanes& a, const Lanes& b) { return from([&](int i) { return a[i] * b[i]; }); }
   SHALE_KERNEL friend Lanes operator/(const Lanes& a, const Lanes& b) { return from([&](int i) { return fast_divide(a[i], b[i]); }); }
   SHALE_KERNEL friend Lanes max(const Lanes& a, const Lanes& b) { return from([&](int i) { return fmaxf(a[i], b[i]); }); }
+  SHALE_KERNEL friend Lanes if_positive(const Lanes& test, const Lanes& yes, const Lanes& no) { return from([&](int i) { return test[i] > 0 ? yes[i] : no[i]; }); }
   SHALE_KERNEL friend Lanes exp(const Lanes& x) { return from([&](int i) { return fast_exp(x[i]); }); }
   SHALE_KERNEL friend Lanes log(const Lanes& x) { return from([&](int i) { return logf(x[i]); }); }
   SHALE_KERNEL friend Lanes sqrt(const Lanes& x) { return from([&](int i) { return sqrtf(x[i]); }); }

@@ -30,7 +30,7 @@ Variable activate(Activation function, const Variable& x) {
   if (!x.needs_gradient()) return Variable::constant(y, x.tape());
 
   return Variable::fleeting_result(
-      y, x.tape(), [function, chunks, saved = x.detached(), dx = x.gradient()](const Tensor& dy) {
+      y, x.tape(), [function, chunks, saved = x.untaped(), dx = x.gradient()](const Tensor& dy) {
         const Tensor gradient = tensor_like(saved.value());
         Tensor y_again = tensor_like(gradient);
         kernels::launch<kernels::ActivateBackward>(dy.device(), dy.dtype(), chunks.grid(), saved.value().flat(),

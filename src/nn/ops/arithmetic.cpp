@@ -1,5 +1,3 @@
-#include <fmt/ranges.h>
-
 #include <shale/kernels/arithmetic.h>
 #include <shale/nn/ops/arithmetic.h>
 #include <shale/nn/ops/reductions.h>
@@ -12,10 +10,15 @@ namespace {
 
 using kernels::Pairing;
 
+DType common_dtype(const Variable& a, const Variable& b) {
+  if (a.shape().empty() != b.shape().empty()) return (a.shape().empty() ? b : a).dtype();
+  return a.dtype() == b.dtype() ? a.dtype() : DType::f32;
+}
+
 Variable paired(const char* op, Pairing pairing, const Variable& a, const Variable& b) {
   const Shape shape = broadcast_shape(op, a.shape(), b.shape());
-  const DType dtype = a.dtype() == b.dtype() ? a.dtype() : DType::f32;
-  const auto seen = [&](const Variable& x) { return Seen::broadcast(to(x.detached(), dtype).value(), shape); };
+  const DType dtype = common_dtype(a, b);
+  const auto seen = [&](const Variable& x) { return Seen::broadcast(to(x.untaped(), dtype).value(), shape); };
   return Variable(pair_elements(pairing, shape, seen(a), seen(b)));
 }
 
@@ -39,7 +42,7 @@ Variable operator-(const Variable& a, const Variable& b) {
 
 Variable operator*(const Variable& a, const Variable& b) {
   const auto times = [](const Variable& other) {
-    return [saved = other.detached()](const Variable& dy) { return dy * saved; };
+    return [saved = other.untaped()](const Variable& dy) { return dy * saved; };
   };
   return differentiable(paired("multiply", Pairing::multiply, a, b),
                         {to_operand(a, times(b)), to_operand(b, times(a))});
@@ -47,7 +50,7 @@ Variable operator*(const Variable& a, const Variable& b) {
 
 Variable operator/(const Variable& a, const Variable& b) {
   const Variable y = paired("divide", Pairing::divide, a, b);
-  const Variable divisor = b.detached();
+  const Variable divisor = b.untaped();
   return differentiable(y, {to_operand(a, [divisor](const Variable& dy) { return dy / divisor; }),
                             to_operand(b, [divisor, y](const Variable& dy) { return -(dy * y / divisor); })});
 }
@@ -67,7 +70,7 @@ Variable operator*(const Variable& a, float b) {
                         {{a, [b](const Variable& dy) { return dy * b; }}});
 }
 
-Variable operator/(float a, const Variable& b) { return to(full(b.device(), {}, a) / b, b.dtype()); }
+Variable operator/(float a, const Variable& b) { return to(full(b.device(), {}, a) / to(b, DType::f32), b.dtype()); }
 
 Variable equal(const Variable& a, const Variable& b) {
   return Variable::constant(paired("equal", Pairing::equal, a, b).value(), a.tape());
@@ -94,7 +97,7 @@ Variable upload(Device& device, std::span<const float> values, const Shape& shap
 }
 
 void assign(const Tensor& tensor, const Variable& value) {
-  kernels::copy(tensor.device(), to(value.detached(), tensor.dtype()).value(), tensor);
+  kernels::copy(tensor.device(), to(value.untaped(), tensor.dtype()).value(), tensor);
 }
 
 }  // namespace shale

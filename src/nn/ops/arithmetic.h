@@ -2,7 +2,7 @@
 
 #include <shale/nn/variable.h>
 
-// Shapes broadcast as in NumPy. Operands of two dtypes give fp32.
+// Shapes broadcast as in NumPy. Operands of two dtypes give fp32, unless one is a single value with no dimensions.
 namespace shale {
 
 Variable operator+(const Variable& a, const Variable& b);
@@ -19,6 +19,7 @@ inline Variable operator-(const Variable& a, float b) { return a + -b; }
 inline Variable operator*(float a, const Variable& b) { return b * a; }
 inline Variable operator/(const Variable& a, float b) { return a * (1 / b); }
 inline Variable operator-(const Variable& a) { return a * -1; }
+inline Variable& operator+=(Variable& a, const Variable& b) { return a = a + b; }
 inline Variable square(const Variable& a) { return a * a; }
 
 // 1 where they are equal, and 0 elsewhere. It has no gradient.

@@ -48,7 +48,7 @@ Variable cross_entropy(const Variable& logits, std::span<const int32_t> targets,
                                          Tensor::upload(device, wanted), losses, classes, 1.0F, false, View{},
                                          int64_t{1}, row_hits);
   if (hits) kernels::add_to_total(device, row_hits, 1, hits);
-  const auto gradient = [slopes = chosen.detached()](const Variable& dy) {
+  const auto gradient = [slopes = chosen.untaped()](const Variable& dy) {
     return slopes * reshape(dy, {dy.value().size(), 1});
   };
   return reduced(differentiable(Variable(losses), {{chosen, gradient}}), reduce);

@@ -52,8 +52,8 @@ Variable product(const Stack& a, const Stack& b) {
 }
 
 Variable differentiable_product(const Variable& a, const Variable& b, bool transposed) {
-  const Stack left{a.detached(), false};
-  const Stack right{b.detached(), transposed};
+  const Stack left{a.untaped(), false};
+  const Stack right{b.untaped(), transposed};
   const auto of_left = [right](const Variable& dy) { return product({dy, false}, right.flipped()); };
   const auto of_right = [left, transposed](const Variable& dy) {
     return transposed ? product({dy, true}, left) : product(left.flipped(), {dy, false});

@@ -62,7 +62,7 @@ Variable amax(const Variable& x, int64_t dimension, bool keep) {
   if (x.shape()[dimension] == 0) throw Error("amax: dimension {} of the shape {} is empty", dimension, x.shape());
   const Variable rows = transpose(x, dimension, -1);
   const Variable peaks = to(reduce(rows.value(), std::ssize(x.shape()) - 1, true), x.dtype());
-  const auto gradient = [peaks, saved = rows.detached()](const Variable& dy) {
+  const auto gradient = [peaks, saved = rows.untaped()](const Variable& dy) {
     const Variable winners = equal(saved, peaks);
     return winners * (dy / sum(winners, -1, true));
   };

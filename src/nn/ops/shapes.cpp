@@ -1,8 +1,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include <fmt/ranges.h>
-
 #include <shale/kernels/arithmetic.h>
 #include <shale/nn/ops/reductions.h>
 #include <shale/nn/ops/shapes.h>

@@ -65,7 +65,7 @@ Watchdog::Watchdog(const World& world, double timeout_seconds)
   });
 }
 
-Watchdog::~Watchdog() = default;
+Watchdog::~Watchdog() { unwinding_ = std::uncaught_exceptions() > 0; }
 
 void Watchdog::enter(std::string phase) {
   const std::lock_guard lock(mutex_);
@@ -88,6 +88,7 @@ void Watchdog::watch(const std::stop_token& stop, Heartbeats& heartbeats) {
   // Time is counted in ticks, so that a job that is suspended as a whole is not taken for a dead one afterwards.
   double silent = 0;
   double stuck = 0;
+  double waited_for_farewell = 0;
   // mpirun takes two seconds more to end the other ranks.
   const double patience = std::max(timeout_seconds_ - 2, timeout_seconds_ / 2);
   std::mutex unshared;
@@ -97,7 +98,8 @@ void Watchdog::watch(const std::stop_token& stop, Heartbeats& heartbeats) {
     heartbeats.send(stop.stop_requested());
     if (heartbeats.listen()) silent = 0;
     if (drop_finished()) stuck = 0;
-    if (heartbeats.both_left()) return;
+    // An exception of this rank alone must reach whoever reports it, though the others are not leaving.
+    if (heartbeats.both_left() || (unwinding_ && waited_for_farewell > 2)) return;
     // Silence is reported a little sooner, because it names the rank that all others are waiting for.
     if (silent > 0.8 * patience) {
       end_job(
@@ -110,6 +112,7 @@ void Watchdog::watch(const std::stop_token& stop, Heartbeats& heartbeats) {
     woken.wait_for(lock, leaving ? std::stop_token() : stop, std::chrono::duration<double>(tick), [] { return false; });
     silent += tick;
     stuck += tick;
+    if (leaving) waited_for_farewell += tick;
   }
 }
 

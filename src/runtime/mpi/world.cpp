@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdlib>
@@ -129,6 +130,21 @@ void World::together(const std::function<void()>& work) const {
   for (const std::string& failure : all_gather(outcome)) {
     if (!failure.empty()) throw SharedFailure(failure.substr(1), failure.front() == bad_input);
   }
+}
+
+void World::require_same(const std::string& lines, std::string_view fault) const {
+  const std::string first = broadcast(lines);
+  together([&] {
+    if (lines == first) return;
+    const std::string_view common(lines.begin(), std::ranges::mismatch(lines, first).in1);
+    const size_t start = common.rfind('\n') + 1;
+    const auto line = [&](const std::string& text) {
+      const size_t begin = std::min(text.find_first_not_of(' ', start), text.size());
+      return text.substr(begin, text.find('\n', begin) - begin);
+    };
+    throw Error("the ranks {}: rank {} has {}, where rank 0 has {}. All must have the same", fault, rank_, line(lines),
+                line(first));
+  });
 }
 
 void World::send(std::span<const std::byte> bytes, int to) const {

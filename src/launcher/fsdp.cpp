@@ -4,14 +4,16 @@
 #include <shale/data/bytes.h>
 #include <shale/engine/checkpoint/saver.h>
 #include <shale/engine/export.h>
-#include <shale/engine/fsdp.h>
 #include <shale/engine/options.h>
+#include <shale/engine/run_folder.h>
+#include <shale/launcher/config_yaml.h>
+#include <shale/launcher/fsdp.h>
 #include <shale/nn/ops/arithmetic.h>
 
 namespace shale {
 namespace {
 
-enum class Stage : uint8_t { declared, between_steps, between_passes, in_pass, clipped, abandoned };
+enum class Stage : uint8_t { declared, between_steps, between_passes, in_pass, clipped, broken };
 
 const char* remedy_for(Stage stage) {
   return std::array{"the model has no weights yet; call materialize first",
@@ -19,19 +21,28 @@ const char* remedy_for(Stage stage) {
                     "a step is under way; call step first",
                     "a pass is under way; call its backward, or let it end",
                     "this step's gradient is complete; call step first",
-                    "a train_pass ended without backward; for a pass without gradients, use eval_pass"}
+                    "a backward failed half-way; start again from a checkpoint"}
       .at(static_cast<size_t>(stage));
+}
+
+Config checked(Config config, const World& world) {
+  check_config(config, world, Purpose::model_only);
+  world.together([&] {
+    if (config.train.precision != Precision::fp8) return;
+    throw InputError("a module chooses fp8 for each layer, with LinearOptions::fp8; set train.precision to bf16");
+  });
+  return config;
 }
 
 }  // namespace
 
 struct Fsdp::State {
   State(const World& world, Module& own, Config given)
-      : config(std::move(given)), module(own), job(config, world, own) {
+      : config(checked(std::move(given), world)), module(own), job(config, world, own) {
     ShardedModel& weights = job.shard(true);
     world.together([&] {
       learner.emplace(weights, learner_options(config));
-      identity = identity_of(config, job.source());
+      identity = identity_of(config, job.source(), module);
       identity["optimizer.name"] = config.optimizer.name;
       job.device().synchronize();
     });
@@ -47,9 +58,10 @@ struct Fsdp::State {
   Job job;
   std::optional<Learner> learner;
   Settings identity;
+  std::optional<File> lock;
 
   Stage stage = Stage::declared;
-  Stage after_pass = Stage::between_steps;
+  Stage before_pass = Stage::between_steps;
   int64_t steps = 0;
   double norm = 0;
   double clip_factor = 1;
@@ -63,7 +75,10 @@ Fsdp::~Fsdp() = default;
 void Fsdp::materialize() {
   State& state = *state_;
   if (state.stage != Stage::declared) throw Error("materialize: the model has its weights already");
-  if (!state.config.output.dir.empty()) state.steps = state.job.resume(*state.learner, state.identity);
+  if (!state.config.output.dir.empty()) {
+    state.job.world.on_first_rank([&] { state.lock = lock_folder(state.config.output.dir); });
+    state.steps = state.job.resume(*state.learner, state.identity);
+  }
   state.job.load_source_weights(state.steps > 0);
   if (state.steps > 0) state.job.console.say(fmt::format("Resuming after step {}", state.steps));
   state.stage = Stage::between_steps;
@@ -78,13 +93,11 @@ Pass Fsdp::train_pass(const PassOptions& options) {
     state.job.watchdog().enter(fmt::format("step {}", state.steps + 1));
     state.learner->begin_step();
   }
-  state.after_pass = Stage::abandoned;
   return {state, state.learner->begin_pass(options.places, options.last)};
 }
 
 Pass Fsdp::eval_pass() {
   state_->require("eval_pass", {Stage::between_steps, Stage::between_passes, Stage::clipped});
-  state_->after_pass = state_->stage;
   return {*state_, std::nullopt};
 }
 
@@ -126,6 +139,9 @@ void Fsdp::save() {
 void Fsdp::export_model(const std::filesystem::path& folder) {
   state_->require("export_model", {Stage::between_steps});
   state_->job.world.on_first_rank([&] {
+    if (std::error_code absent; std::filesystem::equivalent(folder, state_->job.source().folder, absent)) {
+      throw InputError("the export would replace model.path, {}. Export to a new folder", folder.string());
+    }
     const bool is_own = std::filesystem::weakly_canonical(folder) ==
                         std::filesystem::weakly_canonical(state_->config.output.dir / "model");
     if (!std::filesystem::exists(folder) || std::filesystem::is_empty(folder) ||
@@ -149,7 +165,7 @@ Device& Fsdp::device() const { return state_->job.device(); }
 
 Pass::Pass(Fsdp::State& state, std::optional<Tape> tape) : state_(state), tape_(std::move(tape)) {
   state.module.begin_forward(this->tape());
-  state.stage = Stage::in_pass;
+  state.before_pass = std::exchange(state.stage, Stage::in_pass);
 }
 
 Pass::~Pass() {
@@ -157,12 +173,14 @@ Pass::~Pass() {
   if (!open_) return;
   state_.module.end_forward(nullptr);
   state_.job.weights().end_pass();
-  state_.stage = state_.after_pass;
+  state_.stage = state_.before_pass;
 }
 
 Variable Pass::input(std::span<const float> values, const Shape& shape) {
   return state_.module.input(values, shape, tape());
 }
+
+Variable Pass::input(const Variable& earlier) { return Variable::constant(earlier.value(), tape()); }
 
 Variable Pass::target(std::span<const float> values, const Shape& shape) {
   return Variable::constant(upload(state_.job.device(), values, shape).value(), tape());
@@ -179,8 +197,9 @@ void Pass::backward(const Variable& loss, std::optional<double> weight) {
                             state_.learner->loss_scale()};
   objective.add(loss);
   state_.module.end_forward(tape());
-  state_.learner->backward(*tape_);
   open_ = false;
+  state_.stage = Stage::broken;
+  state_.learner->backward(*tape_);
   state_.stage = Stage::between_passes;
 }
 

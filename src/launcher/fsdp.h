@@ -59,7 +59,8 @@ class Fsdp {
   std::unique_ptr<State> state_;
 };
 
-// One forward, and in training one backward. The variables of a pass must not be used in ops after it.
+// One forward, and in training one backward; if it ends without, it has changed nothing. Its variables keep their
+// values after it, as constants.
 class Pass {
  public:
   ~Pass();
@@ -71,6 +72,9 @@ class Pass {
   // In the dtype that the model computes with, or in fp32.
   Variable input(std::span<const float> values, const Shape& shape);
   Variable target(std::span<const float> values, const Shape& shape);
+
+  // A value from outside this pass, such as the last one's state. No gradient flows back through it.
+  Variable input(const Variable& earlier);
 
   // Adds `weight` times the loss's gradient to the step's, which is the sum over all ranks and passes. By default the
   // ranks are averaged, as in PyTorch.

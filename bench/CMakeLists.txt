@@ -1,0 +1,6 @@
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_executable(instruction-rate instruction_rate.cpp)
+  set_target_properties(instruction-rate PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  target_compile_options(instruction-rate PRIVATE -O3 -march=${SHALE_ARCH} -ffp-contract=fast)
+  target_link_libraries(instruction-rate PRIVATE OpenMP::OpenMP_CXX)
+endif()

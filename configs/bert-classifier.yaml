@@ -1,0 +1,16 @@
+# Makes BERT (a download of 440 MB) tell questions about food from those about travel. The rows are model-written.
+#   mpirun -np 2 --bind-to none build/shale train configs/bert-classifier.yaml
+model:
+  path: google-bert/bert-base-uncased
+  labels: [food, travel]
+data:
+  train: configs/topics.csv
+  eval_fraction: 0.2
+  seq_len: 128
+train:
+  epochs: 2
+  global_batch: 8
+optimizer:
+  lr: 5e-5
+output:
+  dir: runs/bert-classifier

@@ -1,0 +1,24 @@
+# Fine-tunes the decoder of Qwen3-VL-30B-A3B on 8 GPUs of 80 GB.
+# Put your own conversations in data.train, as docs/pictures.md describes them.
+#   build/shale plan configs/qwen3-vl-30b-a3b.yaml --ranks 8 --memory 80GiB
+#   mpirun -np 8 --bind-to none build/shale train configs/qwen3-vl-30b-a3b.yaml
+model:
+  path: Qwen/Qwen3-VL-30B-A3B-Instruct
+data:
+  train: chats-with-pictures.jsonl
+  seq_len: 4096
+  max_pixels: 1_048_576
+train:
+  global_batch: 64
+  micro_batch: 1
+  device: cuda
+  recompute: full
+  freeze: visual
+parallel:
+  expert: 8
+optimizer:
+  lr: 1e-5
+schedule:
+  warmup_steps: 10
+output:
+  dir: runs/qwen3-vl-30b-a3b
