@@ -42,10 +42,10 @@ if(TARGET shale_parquet)
 endif()
 install(DIRECTORY src/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/shale FILES_MATCHING PATTERN *.h PATTERN cuda EXCLUDE
         PATTERN parquet EXCLUDE)
-install(DIRECTORY configs examples DESTINATION ${CMAKE_INSTALL_DATADIR}/shale PATTERN __pycache__ EXCLUDE
+# As in a checkout, so that the configs find their data, and the manual its links.
+install(DIRECTORY configs docs examples DESTINATION ${CMAKE_INSTALL_DATADIR}/shale PATTERN __pycache__ EXCLUDE
         REGEX "/examples/(build|runs|[^/]*\\.tsv)$" EXCLUDE)
-install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
-install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(FILES README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/shale)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/shale)
 install(EXPORT shale NAMESPACE shale:: FILE shale-targets.cmake DESTINATION ${package_folder})

@@ -8,7 +8,7 @@ data:
   eval_fraction: 0.2
   seq_len: 128
 train:
-  epochs: 2
+  epochs: 5
   global_batch: 8
 optimizer:
   lr: 5e-5

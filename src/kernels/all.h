@@ -33,7 +33,7 @@ using AllKernels =
                Quantize<Float8E5M2>, SoftmaxTile, FinishTile, OutputDots, SoftmaxTileBackward, MoveLogSums, Dropout,
                QuantizeNf4, DequantizeNf4, PlaceRows, CombineRows, CombineRowsBackward, Route, RouteBackward,
                BalanceLoss, CachedScores, CachedSoftmax, CachedValues, Activate, ActivateBackward, LayerNorm,
-               LayerNormBackward, Broadcast, ReduceRow, Softmax, SmallProducts, MixRows, SumPicked, SumPickedNarrowing,
-               SumPickedWidening, UpdateRows>;
+               LayerNormBackward, Broadcast, ReduceRow, Softmax, SmallProducts, MixRows, TakeColumns, SumPicked,
+               SumPickedNarrowing, SumPickedWidening, UpdateRows>;
 
 }  // namespace shale::kernels

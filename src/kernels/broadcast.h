@@ -23,11 +23,9 @@ struct Strided {
   template <class Team, class At>
   SHALE_KERNEL typename Team::Lanes load(const At& at, ElementPointer<const void> start) const {
     if (column_stride == 1) return at.load(start);
-    typename Team::Lanes values = element_at<Team>(start + at.first * column_stride);
-    for (int lane = 1; column_stride != 0 && lane < values.size && lane < at.count; ++lane) {
-      values[lane] = element_at<Team>(start + (at.first + lane) * column_stride);
-    }
-    return values;
+    if (column_stride == 0) return element_at<Team>(start);
+    return Team::Lanes::from(
+        [&](int lane) { return element_at<Team>(start + (at.first + smaller(lane, at.count - 1)) * column_stride); });
   }
 };
 

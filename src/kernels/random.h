@@ -19,15 +19,17 @@ struct FillNormal {
   template <class Team>
   SHALE_KERNEL void operator()(const Team& team, int64_t chunk) const {
     team.each(chunks.count(chunk), [&](auto at) {
-      typename Team::Lanes values;
-      for (int lane = 0; lane < values.size; ++lane) {
-        // Box and Muller's method, on two 24-bit fractions.
-        const uint64_t bits = random_bits(key, window.index(chunks.first(chunk) + at.first + lane));
-        const float radius = sqrtf(-2 * logf(static_cast<float>((bits >> 40U) + 1) * 0x1p-24F));
-        const float angle = static_cast<float>(bits & 0xffffffU) * (6.2831853F * 0x1p-24F);
-        values[lane] = fmaf(radius * cosf(angle), std, mean);
-      }
-      at.store(out[0] + chunks.first(chunk), values);
+      using Lanes = typename Team::Lanes;
+      uint64_t bits[Lanes::size];
+      for (int lane = 0; lane < Lanes::size; ++lane)
+        bits[lane] = random_bits(key, window.index(chunks.first(chunk) + at.first + lane));
+      // Box and Muller's method, on two 24-bit fractions.
+      const Lanes far =
+          Lanes::from([&](int lane) { return static_cast<float>(static_cast<int32_t>(bits[lane] >> 40U) + 1); });
+      const Lanes turn =
+          Lanes::from([&](int lane) { return static_cast<float>(static_cast<int32_t>(bits[lane] & 0xffffffU)); });
+      const Lanes normal = sqrt(log(far * 0x1p-24F) * -2.0F) * cosine(turn * (6.2831853F * 0x1p-24F));
+      at.store(out[0] + chunks.first(chunk), normal * std + mean);
     });
   }
 };

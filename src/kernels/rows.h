@@ -142,4 +142,23 @@ struct AddRows {
   }
 };
 
+// Each row's values at `columns`, or 0 where that is negative.
+struct TakeColumns {
+  static constexpr auto name = "take columns";
+  In in;
+  Indices columns;
+  Out out;
+  int64_t width;
+
+  template <class Team>
+  SHALE_KERNEL void operator()(const Team& team, int64_t row) const {
+    team.each(width, [&](auto at) {
+      at.store(out[row], Team::Lanes::from([&](int lane) {
+                 const int32_t column = lane < at.count ? columns[0][at.first + lane] : -1;
+                 return column < 0 ? 0.0F : element_at<Team>(in[row] + column);
+               }));
+    });
+  }
+};
+
 }  // namespace shale::kernels

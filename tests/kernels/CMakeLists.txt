@@ -8,8 +8,11 @@ target_link_libraries(op_tests PUBLIC shale_nn shale_optim GTest::gtest)
 target_compile_options(op_tests PRIVATE -O1)
 
 shale_test(ops SOURCES real_devices.cpp LIBRARIES op_tests)
-add_test(NAME ops.avx2 COMMAND ops_test --gtest_filter=*/cpu)
-set_tests_properties(ops.avx2 PROPERTIES ENVIRONMENT DNNL_MAX_CPU_ISA=AVX2)
+# The processor decides who multiplies: with AVX2, Shale's own GEMM; and with AVX, oneDNN's for fp32.
+foreach(isa AVX2 AVX)
+  add_test(NAME ops.${isa} COMMAND ops_test --gtest_filter=*/cpu)
+  set_tests_properties(ops.${isa} PROPERTIES ENVIRONMENT DNNL_MAX_CPU_ISA=${isa})
+endforeach()
 
 shale_test(emulated_ops SOURCES emulation/block.cpp emulation/device.cpp emulation/libraries.cpp LIBRARIES op_tests)
 set(sanitizers -fsanitize=address,alignment -fno-sanitize-recover=all)

@@ -161,8 +161,10 @@ TEST_P(GeneralOps, PermutingSlicingAndJoining) {
           });
         });
   }
-  for (const int64_t dimension : {0, 1, 2}) {
-    const std::array chosen{3, 0, 3};
+  // Distinct columns take another way than repeated ones.
+  for (const int trial : {0, 1, 2, 3}) {
+    const int64_t dimension = std::min(trial, 2);
+    const std::array chosen{3, 0, trial < 3 ? 3 : 1};
     Shape shorter = shape;
     shorter[dimension] = 3;
     check_one(

@@ -7,6 +7,7 @@
 #include <omp.h>
 
 #include <shale/kernels/cpu/gemm.h>
+#include <shale/kernels/cpu/packed_gemm.h>
 #include <shale/kernels/cpu/thin_gemm.h>
 #include <shale/runtime/cpu/processor.h>
 
@@ -100,81 +101,24 @@ Plan& plan_for(const Gemm& gemm) {
   return plans.try_emplace(key, gemm).first->second;
 }
 
-template <class Visit>
-void each_row(int64_t rows, Visit visit) {
-#pragma omp parallel for if (rows > 64 && omp_get_max_threads() > 1)
-  for (int64_t row = 0; row < rows; ++row) visit(row);
+// With AVX2 alone, oneDNN is as fast on large matrices, but up to a third slower on those of a few hundred rows.
+bool packed_gemm_is_faster() {
+#ifdef __FMA__
+  return dnnl::get_effective_cpu_isa() == dnnl::cpu_isa::avx2;
+#else
+  return false;
+#endif
 }
 
-void run_native(const Gemm& gemm) {
+void run_in_onednn(const Gemm& gemm) {
   if (gemm.addend && gemm.addend.data != gemm.out.data) {
-    each_row(gemm.out.rows, [&](int64_t row) {
+#pragma omp parallel for if (gemm.out.rows > 64 && omp_get_max_threads() > 1)
+    for (int64_t row = 0; row < gemm.out.rows; ++row) {
       const View from = gemm.addend.slice_rows(row, 1);
       std::memcpy(gemm.out.slice_rows(row, 1).data, from.data, from.bytes());
-    });
+    }
   }
   plan_for(gemm).run(gemm);
-}
-
-std::span<float> row_of(View floats, int64_t row) {
-  return {reinterpret_cast<float*>(floats.slice_rows(row, 1).data), static_cast<size_t>(floats.columns)};
-}
-
-View floats_in(std::vector<float>& buffer, int64_t rows, int64_t columns) {
-  buffer.resize(larger(std::ssize(buffer), rows * columns));
-  return View::dense(reinterpret_cast<std::byte*>(buffer.data()), DType::f32, rows, columns);
-}
-
-struct Range {
-  int64_t first;
-  int64_t count;
-};
-
-View block_of(View matrix, Range rows, Range columns) {
-  return matrix.slice_rows(rows.first, rows.count).slice_columns(columns.first, columns.count);
-}
-
-View widened(View block, std::vector<float>& buffer) {
-  const View floats = floats_in(buffer, block.rows, block.columns);
-  each_row(block.rows, [&](int64_t row) { widen(block.dtype, block.slice_rows(row, 1).data, row_of(floats, row)); });
-  return floats;
-}
-
-Factor widened(const Factor& factor, Range rows, Range columns, std::vector<float>& buffer) {
-  if (factor.transposed) std::swap(rows, columns);
-  return {widened(block_of(factor.stored, rows, columns), buffer), factor.transposed};
-}
-
-float scale_of(const Factor& factor) { return factor.scale ? row_of(factor.scale, 0).front() : 1.0F; }
-
-// For dtypes that oneDNN cannot multiply on this processor: fp32 GEMMs on panels widened one at a time.
-void run_widened(const Gemm& gemm) {
-  constexpr int64_t side = 1024;
-  thread_local std::array<std::vector<float>, 3> buffers;
-  const auto each_range = [](int64_t size, auto visit) {
-    for (int64_t first = 0; first < size; first += side) visit(Range{first, smaller(side, size - first)});
-  };
-  const float scale = scale_of(gemm.a) * scale_of(gemm.b);
-  const bool in_place = gemm.out.dtype == DType::f32 && scale == 1 && !gemm.bias;
-  each_range(gemm.out.rows, [&](Range rows) {
-    each_range(gemm.out.columns, [&](Range columns) {
-      const View out = block_of(gemm.out, rows, columns);
-      const View addend = gemm.addend ? block_of(gemm.addend, rows, columns) : View{};
-      const View sums = in_place ? out : floats_in(buffers[0], rows.count, columns.count);
-      const View start = in_place ? addend : View{};
-      each_range(gemm.depth(), [&](Range depth) {
-        run_native({widened(gemm.a, rows, depth, buffers[1]), widened(gemm.b, depth, columns, buffers[2]), sums,
-                    depth.first > 0 ? sums : start});
-      });
-      if (in_place) return;
-      const View bias = gemm.bias ? block_of(gemm.bias, {0, 1}, columns) : View{};
-      each_row(rows.count, [&](int64_t row) {
-        const std::span<float> values = row_of(sums, row);
-        for (float& value : values) value *= scale;
-        finish_row(values, bias, addend ? addend.slice_rows(row, 1) : View{}, out.slice_rows(row, 1));
-      });
-    });
-  });
 }
 
 }  // namespace
@@ -185,8 +129,9 @@ bool multiplies(DType dtype) {
 }
 
 void run(const Gemm& gemm) {
+  static const bool packs_always = packed_gemm_is_faster();
   if (is_thin(gemm)) return run_thin(gemm);
-  multiplies(gemm.a.stored.dtype) ? run_native(gemm) : run_widened(gemm);
+  packs_always || !multiplies(gemm.a.stored.dtype) ? run_packed(gemm) : run_in_onednn(gemm);
 }
 
 }  // namespace shale::kernels::cpu

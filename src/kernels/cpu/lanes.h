@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 // GCC 12 mistakes the AVX-512 intrinsics' placeholder arguments for uninitialised variables.
 #pragma GCC diagnostic push
@@ -37,6 +38,14 @@ struct Lanes {
   template <class Expression>
   Lanes(const Eigen::ArrayBase<Expression>& expression) {
     Array::Map(&(*this)[0]) = expression;
+  }
+
+  // Built in registers: lanes that are stored one at a time are slow to read as a whole.
+  template <class Value>
+  static Lanes from(Value value) {
+    return [&]<int... lanes>(std::integer_sequence<int, lanes...>) {
+      return Vector{value(lanes)...};
+    }(std::make_integer_sequence<int, size>());
   }
 
   float& operator[](int lane) { return reinterpret_cast<float*>(&values)[lane]; }

@@ -33,6 +33,16 @@ struct Memory {
     std::memcpy(&packet, from, count * sizeof(T));
     return unpack(packet);
   }
+#ifdef __AVX512F__
+  static Lanes load_some(const float* from, int count) {
+    return same_bits<Lanes>(_mm512_maskz_loadu_ps((1U << count) - 1, from));
+  }
+#elif defined(__AVX2__)
+  static Lanes load_some(const float* from, int count) {
+    const __m256i wanted = _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    return same_bits<Lanes>(_mm256_maskload_ps(from, wanted));
+  }
+#endif
   template <class T>
   [[gnu::noinline]] static void store_some(T* to, Lanes lanes, int count) {
     const Packet<T> packet = pack<T>(lanes);

@@ -79,6 +79,7 @@ bool is_thin(const Gemm& gemm) {
 void run_thin(const Gemm& gemm) {
   thread_local std::vector<float> inputs;
   thread_local std::vector<float> sums;
+  thread_local std::vector<float> term;
   const View out = gemm.out;
   const int64_t padded_depth = round_up(gemm.depth(), Lanes::size);
   inputs.assign(out.rows * padded_depth, 0);
@@ -92,20 +93,15 @@ void run_thin(const Gemm& gemm) {
   });
 
   for (int64_t row = 0; row < out.rows; ++row) {
-    finish_row(std::span(sums).subspan(row * out.columns, out.columns), gemm.bias,
-               gemm.addend ? gemm.addend.slice_rows(row, 1) : View{}, out.slice_rows(row, 1));
+    const std::span<float> values = std::span(sums).subspan(row * out.columns, out.columns);
+    for (const View added : {gemm.bias, gemm.addend ? gemm.addend.slice_rows(row, 1) : View{}}) {
+      if (!added) continue;
+      term.resize(values.size());
+      widen(added.dtype, added.data, term);
+      std::ranges::transform(values, term, values.begin(), std::plus());
+    }
+    narrow(values, out.dtype, out.slice_rows(row, 1).data);
   }
-}
-
-void finish_row(std::span<float> sums, View bias, View addend, View out) {
-  thread_local std::vector<float> term;
-  for (const View added : {bias, addend}) {
-    if (!added) continue;
-    term.resize(sums.size());
-    widen(added.dtype, added.data, term);
-    std::ranges::transform(sums, term, sums.begin(), std::plus());
-  }
-  narrow(sums, out.dtype, out.data);
 }
 
 }  // namespace shale::kernels::cpu

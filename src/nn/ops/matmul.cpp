@@ -28,16 +28,14 @@ struct Stack {
 };
 
 Variable small_products(const Stack& a, const Stack& b) {
-  // Whole vectors are several times as fast to load as parts of one.
-  const int64_t padded = round_up(b.columns(), 16);
-  Variable right = b.as_it_reads();
-  if (padded > b.columns())
-    right = concat({right, full(right.device(), {b.count(), b.rows(), padded - b.columns()}, 0, right.dtype())}, -1);
-  const Variable left = a.as_it_reads();
-  const Tensor out(left.device(), left.dtype(), {a.count(), a.rows(), padded});
-  kernels::launch<kernels::SmallProducts>(out.device(), out.dtype(), {out.rows(), padded}, left.value(), right.value(),
-                                          out, a.rows(), a.columns(), padded);
-  return padded > b.columns() ? slice(Variable(out), -1, 0, b.columns()) : Variable(out);
+  const Variable& left = a.stored;
+  const Variable right = b.as_it_reads();
+  const Tensor out(left.device(), left.dtype(), {a.count(), a.rows(), b.columns()});
+  const int64_t items = a.count() * ceil_div(a.rows(), kernels::SmallProducts::rows_at_once);
+  kernels::launch<kernels::SmallProducts>(out.device(), out.dtype(), {items, b.columns()}, left.value().flat(),
+                                          right.value(), out, a.rows(), a.columns(), b.columns(),
+                                          a.transposed ? 1 : a.columns(), a.transposed ? a.rows() : 1);
+  return Variable(out);
 }
 
 Variable product(const Stack& a, const Stack& b) {

@@ -29,6 +29,24 @@ void check_rows(const char* op, std::span<const int32_t> rows, const Tensor& x) 
   }
 }
 
+Variable columns_of(const Variable& x, std::span<const int32_t> columns) {
+  Shape shape = x.shape();
+  shape.back() = std::ssize(columns);
+  const Tensor y(x.device(), x.dtype(), shape);
+  kernels::launch<kernels::TakeColumns>(y.device(), y.dtype(), {y.rows(), y.columns()}, x.value(),
+                                        Tensor::upload(y.device(), columns), y, y.columns());
+  return Variable(y);
+}
+
+// For each of `count` columns, its place among the indices, or -1. None if one is there twice, or is out of range.
+std::optional<std::vector<int32_t>> places_of(std::span<const int32_t> indices, int64_t count) {
+  std::vector<int32_t> places(count, -1);
+  for (int32_t place = 0; const int32_t index : indices) {
+    if (index < 0 || index >= count || std::exchange(places[index], place++) >= 0) return std::nullopt;
+  }
+  return places;
+}
+
 }  // namespace
 
 RowMix RowMix::picking(std::span<const int32_t> rows) {
@@ -80,7 +98,13 @@ Variable take_rows(const Variable& x, std::span<const int32_t> rows, const Varia
 }
 
 Variable index_select(const Variable& x, int64_t dimension, std::span<const int32_t> indices) {
-  const Variable turned = transpose(x, dimension_in("index_select", x.shape(), dimension), 0);
+  dimension = dimension_in("index_select", x.shape(), dimension);
+  if (const auto places =
+          dimension + 1 == std::ssize(x.shape()) ? places_of(indices, x.shape().back()) : std::nullopt) {
+    return differentiable(columns_of(x, indices),
+                          {{x, [places](const Variable& dy) { return columns_of(dy, *places); }}});
+  }
+  const Variable turned = transpose(x, dimension, 0);
   Shape shape = turned.shape();
   const Variable rows = reshape(turned, {shape.front(), Around(shape, 0).inner});
   shape.front() = std::ssize(indices);
