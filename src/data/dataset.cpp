@@ -4,7 +4,7 @@
 #include <shale/data/counted.h>
 #include <shale/data/dataset.h>
 #include <shale/data/masker.h>
-#include <shale/data/store/shared_stores.h>
+#include <shale/data/shared_stores.h>
 
 namespace shale {
 namespace {

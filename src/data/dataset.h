@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
@@ -8,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include <shale/data/chat/chat_template.h>
+#include <shale/data/dataset_options.h>
 #include <shale/data/mixture.h>
 #include <shale/data/row_source.h>
 #include <shale/runtime/world.h>
@@ -17,33 +16,6 @@ namespace shale {
 
 class Masker;
 class TokenStore;
-
-struct DatasetOptions {
-  // Paths or globs. Only rank 0 reads them.
-  std::vector<std::string> files;
-  // None, or for each of `files` its share of the rows that are trained on.
-  std::vector<double> weights;
-  // Where the tokenizer is. Rows of input_ids need none.
-  std::filesystem::path model_folder;
-  int64_t seq_len = 0;
-  RowFormat format;
-  // For Task::masked_token: the share of a row's ordinary tokens that are hidden, unless it has labels.
-  double mask_probability = 0.15;
-  // Joins documents, and cuts them into rows of seq_len.
-  bool pack = false;
-  // The share of the documents that is set aside for Dataset::held_out.
-  double held_out_share = 0;
-  // For a field of a row, such as "text", the name that it has in the files.
-  std::map<std::string, std::string> columns;
-  ChatOptions chat;
-  // How many threads this rank may tokenize with. When 0, as many as the caller's OpenMP team has.
-  int threads = 0;
-  // Where tokens are kept. When empty: $SHALE_CACHE, else $XDG_CACHE_HOME/shale, else ~/.cache/shale.
-  std::filesystem::path cache_folder;
-
-  // The most that a row may have.
-  int64_t row_tokens() const { return format.most_tokens > 0 ? smaller(seq_len, format.most_tokens) : seq_len; }
-};
 
 // The rows of some data files, tokenized and kept on disk. Copies share them, and const methods are thread-safe.
 class Dataset {

@@ -3,6 +3,7 @@
 
 #include <shale/data/masker.h>
 #include <shale/data/tokenizer/tokenizer.h>
+#include <shale/runtime/error.h>
 
 namespace shale {
 

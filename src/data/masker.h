@@ -1,6 +1,7 @@
 #pragma once
 
-#include <shale/data/dataset.h>
+#include <shale/data/dataset_options.h>
+#include <shale/data/row.h>
 
 namespace shale {
 

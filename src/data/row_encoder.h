@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include <shale/data/dataset.h>
+#include <shale/data/dataset_options.h>
 #include <shale/data/formats/chunk.h>
 #include <shale/data/rows/conversation.h>
 #include <shale/data/tokenizer/tokenizer.h>

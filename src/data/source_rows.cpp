@@ -4,7 +4,7 @@
 #include <shale/data/counted.h>
 #include <shale/data/pictures/placeholders.h>
 #include <shale/data/row_bytes.h>
-#include <shale/data/row_fitter.h>
+#include <shale/data/row_sorter.h>
 #include <shale/data/rows/token_lists.h>
 #include <shale/data/source_rows.h>
 #include <shale/data/threads.h>

@@ -1,6 +1,8 @@
 #pragma once
 
-#include <shale/data/dataset.h>
+#include <shale/data/dataset_options.h>
+#include <shale/data/row_source.h>
+#include <shale/runtime/world.h>
 
 // Brings the rows of a RowSource into the token cache.
 namespace shale {

@@ -5,7 +5,7 @@
 #include <shale/data/formats/formats.h>
 #include <shale/data/progress.h>
 #include <shale/data/row_bytes.h>
-#include <shale/data/row_fitter.h>
+#include <shale/data/row_sorter.h>
 #include <shale/data/threads.h>
 #include <shale/data/tokenize.h>
 

@@ -2,8 +2,9 @@
 
 #include <optional>
 
-#include <shale/data/dataset.h>
+#include <shale/data/dataset_options.h>
 #include <shale/data/store/cache.h>
+#include <shale/runtime/world.h>
 
 namespace shale {
 

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <set>
 
 #include <shale/io/json_fields.h>
 #include <shale/io/model_files.h>
+#include <shale/io/text.h>
 #include <shale/runtime/error.h>
 
 namespace shale {
@@ -38,9 +38,8 @@ std::string_view remedy_for(const FileNames& names, std::string_view otherwise) 
       {"snapshots", "it is an entry of the hub's cache; give the hub id, or one of the folders in snapshots/"},
   });
   for (const auto& [sign, remedy] : remedies) {
-    for (std::string name : names) {
-      std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-      if (name.ends_with(sign)) return remedy;
+    for (const std::string& name : names) {
+      if (ascii_lowercase(name).ends_with(sign)) return remedy;
     }
   }
   return otherwise;

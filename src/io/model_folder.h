@@ -4,7 +4,6 @@
 #include <string>
 
 #include <shale/io/model_files.h>
-#include <shale/io/staged_folder.h>
 #include <shale/runtime/world.h>
 
 namespace shale {

@@ -8,6 +8,7 @@
 
 #include <shale/data/bytes.h>
 #include <shale/data/formats/formats.h>
+#include <shale/runtime/error.h>
 
 namespace shale {
 namespace {

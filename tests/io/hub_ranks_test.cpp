@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <shale/io/model_folder.h>
+
 #include "io/mock_hub.h"
 #include "support/errors.h"
 #include "support/scratch.h"

@@ -4,6 +4,7 @@
 
 #include <shale/io/file.h>
 #include <shale/io/model_files.h>
+#include <shale/io/model_folder.h>
 
 #include "io/mock_hub.h"
 #include "support/errors.h"

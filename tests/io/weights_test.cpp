@@ -6,6 +6,7 @@
 
 #include <shale/io/model_files.h>
 #include <shale/io/model_folder.h>
+#include <shale/io/staged_folder.h>
 #include <shale/io/weights.h>
 
 #include "support/errors.h"

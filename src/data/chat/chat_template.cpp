@@ -5,10 +5,10 @@
 
 #include <shale/data/chat/chat_template.h>
 #include <shale/data/chat/coverage.h>
-#include <shale/data/chat/jinja/text.h>
 #include <shale/data/chat/sources.h>
 #include <shale/data/chat/turns.h>
 #include <shale/data/tokenizer/tokenizer.h>
+#include <shale/data/tokenizer/unicode.h>
 #include <shale/runtime/error.h>
 
 namespace shale {
@@ -174,7 +174,7 @@ Row encode_chat(const RenderedChat& chat, Encoder& encoder, int64_t* dropped) {
 Row encode_chat_with_ends(RenderedChat chat, Encoder& encoder, int32_t end_of_text, int64_t* dropped) {
   // A space after the reply belongs to the next turn's first token, which must not be learned.
   for (auto& [begin, end] : chat.targets) {
-    end = begin + std::ssize(jinja::strip(std::string_view(chat.text).substr(begin, end - begin), jinja::Side::right));
+    end = begin + std::ssize(strip(std::string_view(chat.text).substr(begin, end - begin), Side::right));
   }
   std::erase_if(chat.targets, [](const auto& range) { return range.first == range.second; });
   Row row = encode_chat(chat, encoder, dropped);

@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include <shale/data/chat/coverage.h>
-#include <shale/data/chat/jinja/text.h>
 #include <shale/data/chat/turns.h>
+#include <shale/data/tokenizer/unicode.h>
 #include <shale/runtime/error.h>
 
 namespace shale {
@@ -34,7 +34,7 @@ bool names_field(std::string_view source, std::string_view field) {
 std::string_view text_in(const Json& object, const char* field) {
   const auto found = object.find(field);
   if (found == object.end() || !found->is_string()) return {};
-  return jinja::strip(found->get_ref<const std::string&>(), jinja::Side::both);
+  return strip(found->get_ref<const std::string&>(), Side::both);
 }
 
 // Tools and calls come with OpenAI's wrapper, or without.

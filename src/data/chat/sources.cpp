@@ -1,8 +1,9 @@
 #include <nlohmann/json.hpp>
 
-#include <shale/data/chat/jinja/template.h>
+#include <shale/data/chat/jinja/limits.h>
 #include <shale/data/chat/sources.h>
 #include <shale/io/file.h>
+#include <shale/io/text.h>
 #include <shale/runtime/error.h>
 
 namespace shale {
@@ -17,10 +18,10 @@ Json read_settings(const fs::path& file) {
 }
 
 TemplateSource read_template(const fs::path& file) {
-  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-  const std::string text = read_file(file, jinja::max_template_bytes);
+  std::string text = read_file(file, jinja::max_template_bytes);
   refuse_lfs_pointer(file, text);
-  return {file, text.substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0)};
+  remove_byte_order_mark(text);
+  return {file, std::move(text)};
 }
 
 TemplateSources templates_in_settings(const fs::path& file) {

@@ -3,16 +3,14 @@
 
 #include <nlohmann/json.hpp>
 
-#include <shale/data/chat/jinja/text.h>
 #include <shale/data/chat/turns.h>
 #include <shale/data/tokenizer/unicode.h>
+#include <shale/runtime/error.h>
 
 namespace shale {
 namespace {
 
 using jinja::Rendering;
-using jinja::Side;
-using jinja::strip;
 using Targets = decltype(RenderedChat::targets);
 constexpr size_t npos = std::string_view::npos;
 
@@ -172,8 +170,7 @@ RenderedChat mark_targets(Rendering rendering, const jinja::Template& source, co
   } catch (const InputError& error) {
     throw InputError(
         "{}: cannot tell which text is the assistant's: {}; set data.chat_template to a copy of the template whose "
-        "loop "
-        "over the messages prints that text between {{% generation %}} and {{% endgeneration %}}",
+        "loop over the messages prints that text between {{% generation %}} and {{% endgeneration %}}",
         source.name(), error.what());
   }
 }

@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <memory>
 
 #include <glob.h>
 
 #include <shale/data/formats/formats.h>
 #include <shale/io/file.h>
+#include <shale/io/text.h>
 #include <shale/runtime/error.h>
 
 namespace shale {
@@ -33,8 +33,7 @@ constexpr std::array compressions{Compression{"", read_plain}, Compression{".gz"
                                   Compression{".zst", read_zstd}, Compression{".zstd", read_zstd}};
 
 std::pair<Format, Compression> kind_of(const fs::path& file) {
-  std::string name = file.filename();
-  std::ranges::transform(name, name.begin(), [](uint8_t letter) { return std::tolower(letter); });
+  const std::string name = ascii_lowercase(file.filename().native());
   std::string known;
   for (const Format& format : formats) {
     for (const Compression& compression :

@@ -3,9 +3,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include <shale/data/chat/jinja/text.h>
 #include <shale/data/formats/formats.h>
 #include <shale/data/formats/records.h>
+#include <shale/data/tokenizer/unicode.h>
+#include <shale/runtime/error.h>
 
 namespace shale {
 namespace {
@@ -103,7 +104,7 @@ class TableReader {
     const std::vector<std::string> known = columns_to_read(names_);
     const auto is_known = [&](const std::string& name) { return std::ranges::count(known, name) > 0; };
     for (const std::string& cell : header.cells) {
-      std::string name = is_known(cell) ? cell : std::string(jinja::strip(cell, jinja::Side::both));
+      std::string name = is_known(cell) ? cell : std::string(strip(cell, Side::both));
       // People write "Text Pair" for text_pair.
       std::string plain = folded(name);
       std::ranges::replace(plain, ' ', '_');

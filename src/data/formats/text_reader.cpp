@@ -3,12 +3,12 @@
 
 #include <shale/data/formats/text_reader.h>
 #include <shale/data/tokenizer/unicode.h>
+#include <shale/io/text.h>
 #include <shale/runtime/error.h>
 
 namespace shale {
 namespace {
 
-constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
 constexpr size_t longest_character = 4;
 
 // Where the last character or line ending starts.
@@ -52,7 +52,7 @@ void TextReader::read_block() {
     at_end_ = count == 0;
   }
   bytes.resize(filled);
-  if (!std::exchange(started_, true) && bytes.starts_with(byte_order_mark)) bytes.erase(0, byte_order_mark.size());
+  if (!std::exchange(started_, true)) remove_byte_order_mark(bytes);
   const size_t whole = at_end_ ? bytes.size() : start_of_last(bytes);
   undecided_ = bytes.substr(whole);
   append(std::string_view(bytes).substr(0, whole));

@@ -5,8 +5,8 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include <shale/data/chat/jinja/text.h>
 #include <shale/data/rows/classes.h>
+#include <shale/data/tokenizer/unicode.h>
 #include <shale/runtime/error.h>
 
 namespace shale {
@@ -51,7 +51,7 @@ std::optional<int32_t> find_class(const Json& label, Names names) {
   if (label.is_number()) return class_of_number(label.get<double>(), names);
   if (label.is_string()) {
     const std::string_view given = label.get_ref<const std::string&>();
-    const std::string_view trimmed = jinja::strip(given, jinja::Side::both);
+    const std::string_view trimmed = strip(given, Side::both);
     for (const std::string_view text : {given, trimmed}) {
       if (const auto named = first_name(names, [&](const std::string& name) { return name == text; })) return named;
     }

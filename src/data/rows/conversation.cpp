@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
 #include <shale/data/chat/jinja/template.h>
-#include <shale/data/chat/jinja/text.h>
 #include <shale/data/rows/conversation.h>
+#include <shale/data/tokenizer/unicode.h>
 #include <shale/runtime/error.h>
 
 namespace shale {
@@ -102,7 +102,7 @@ void add_turns(const RowFields& fields, const std::string& field, const char* ro
                Json& messages) {
   const Json& given = fields.get(field);
   if (given.is_string() && role_of_text != nullptr) return messages.push_back(turn(role_of_text, given, marks));
-  const bool in_string = given.is_string() && jinja::strip(fields.get_text(field), jinja::Side::left).starts_with('[');
+  const bool in_string = given.is_string() && strip(fields.get_text(field), Side::left).starts_with('[');
   const Json parsed = in_string ? unpacked(given, fields.name_of(field)) : Json();
   const Json& turns = in_string ? parsed : given;
   if (!turns.is_array()) throw InputError("{} must be a list of turns, not {}", fields.name_of(field), brief(turns));

@@ -1,13 +1,13 @@
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <set>
 
 #include <nlohmann/json.hpp>
 
-#include <shale/data/chat/jinja/text.h>
 #include <shale/data/row.h>
 #include <shale/data/rows/fields.h>
+#include <shale/data/tokenizer/unicode.h>
+#include <shale/io/text.h>
 #include <shale/runtime/error.h>
 
 namespace shale {
@@ -69,11 +69,7 @@ std::optional<bool> truth_of(const Json& value) {
   return word == "true" || word == "false" ? std::optional(word == "true") : std::nullopt;
 }
 
-std::string folded(std::string_view text) {
-  std::string result(jinja::strip(text, jinja::Side::both));
-  std::ranges::transform(result, result.begin(), [](uint8_t letter) { return std::tolower(letter); });
-  return result;
-}
+std::string folded(std::string_view text) { return ascii_lowercase(strip(text, Side::both)); }
 
 RowFields::RowFields(const Json& object, const Columns& columns) : object_(object), columns_(columns) {
   if (!object.is_object()) throw InputError("a row must be a JSON object, not {}", brief(object));

@@ -7,6 +7,7 @@
 #include <shale/data/progress.h>
 #include <shale/data/store/cache.h>
 #include <shale/io/file.h>
+#include <shale/runtime/error.h>
 
 namespace shale {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include <shale/data/dataset.h>
+#include <shale/data/dataset_options.h>
 #include <shale/data/store/stamps.h>
 
 namespace shale {

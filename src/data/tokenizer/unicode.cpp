@@ -17,11 +17,6 @@ utf8proc_ssize_t decode(std::string_view text, int32_t& code) {
   return utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
 }
 
-void append(int32_t code, std::string& text) {
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  text.append(reinterpret_cast<const char*>(bytes.data()), utf8proc_encode_char(code, bytes.data()));
-}
-
 // The first letter of the general category: L, M, N, P, S, Z or C.
 char major_category(int32_t code) { return utf8proc_category_string(code)[0]; }
 
@@ -56,6 +51,11 @@ Character last_character(std::string_view text) {
   size_t start = text.size() - 1;
   while (is_continuation(text[start])) --start;
   return first_character(text.substr(start));
+}
+
+void append_character(std::string& text, int32_t code) {
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  text.append(reinterpret_cast<const char*>(bytes.data()), utf8proc_encode_char(code, bytes.data()));
 }
 
 int64_t count_characters(std::string_view text) {
@@ -123,7 +123,21 @@ std::optional<std::string> lowercase_of(int32_t code) {
   const int32_t lower = utf8proc_tolower(code);
   if (lower == code) return std::nullopt;
   std::string text;
-  append(lower, text);
+  append_character(text, lower);
+  return text;
+}
+
+bool is_python_space(int32_t code) { return is_space(code) || (code >= 0x1c && code <= 0x1f); }
+
+std::string_view strip(std::string_view text, Side side, std::optional<std::string_view> characters) {
+  for (const Side end : {Side::left, Side::right}) {
+    while ((side == end || side == Side::both) && !text.empty()) {
+      const auto [code, size] = end == Side::left ? first_character(text) : last_character(text);
+      const std::string_view bytes = text.substr(end == Side::left ? 0 : text.size() - size, size);
+      if (characters ? characters->find(bytes) == std::string_view::npos : !is_python_space(code)) break;
+      text = text.substr(end == Side::left ? size : 0, text.size() - size);
+    }
+  }
   return text;
 }
 
@@ -156,7 +170,7 @@ void Cluster::remove_accents() {
 
 std::string_view Cluster::text() {
   text_.clear();
-  for (const int32_t code : codes_) append(code, text_);
+  for (const int32_t code : codes_) append_character(text_, code);
   return text_;
 }
 

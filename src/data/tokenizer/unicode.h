@@ -36,6 +36,7 @@ void for_each_character(std::string_view text, Take take) {
   }
 }
 
+void append_character(std::string& text, int32_t code);
 int64_t count_characters(std::string_view text);
 bool is_one_character(std::string_view text);
 // The first offset from `at` on that is not ASCII's, or the end.
@@ -56,6 +57,13 @@ bool is_word_character(int32_t code);
 bool is_control(int32_t code);
 // Nothing, if lowercasing does not change it.
 std::optional<std::string> lowercase_of(int32_t code);
+
+// Python also counts the separators U+001C to U+001F.
+bool is_python_space(int32_t code);
+
+enum class Side : uint8_t { left, right, both };
+// As Python does: removes white space, or else the given characters.
+std::string_view strip(std::string_view text, Side side, std::optional<std::string_view> characters = {});
 
 // A character and the marks after it, which Unicode's normal forms change only together. utf8proc_NFC would do for a
 // whole text, but it loses offsets, and takes quadratic time to order a long run of marks.

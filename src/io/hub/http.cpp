@@ -5,6 +5,7 @@
 #include <curl/curl.h>
 
 #include <shale/io/hub/http.h>
+#include <shale/io/text.h>
 
 namespace shale {
 namespace {
@@ -45,8 +46,7 @@ struct HttpClient::Transfer {
     } else if (line.empty()) {
       stopped = response.status / 100 == 3 && response.headers.contains(enough);
     } else if (const size_t colon = line.find(':'); colon != line.npos && colon > 0) {
-      std::string name(line.substr(0, colon));
-      std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+      const std::string name = ascii_lowercase(line.substr(0, colon));
       response.headers[name] = line.substr(std::min(line.find_first_not_of(" \t", colon + 1), line.size()));
     }
   }

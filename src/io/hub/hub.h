@@ -3,7 +3,8 @@
 #include <filesystem>
 
 #include <shale/io/hub/settings.h>
-#include <shale/io/model_folder.h>
+#include <shale/io/model_files.h>
+#include <shale/runtime/world.h>
 
 namespace shale {
 

@@ -5,6 +5,7 @@
 
 #include <shale/io/file.h>
 #include <shale/io/hub/settings.h>
+#include <shale/io/text.h>
 #include <shale/runtime/error.h>
 
 namespace shale {
@@ -30,16 +31,15 @@ std::optional<std::string> variable(std::initializer_list<const char*> names) {
 }
 
 bool is_on(std::initializer_list<const char*> names) {
-  std::string value = variable(names).value_or("");
-  std::ranges::transform(value, value.begin(), [](unsigned char c) { return std::toupper(c); });
-  return value == "1" || value == "ON" || value == "YES" || value == "TRUE";
+  const std::string value = ascii_lowercase(variable(names).value_or(""));
+  return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
 std::string read_token(const fs::path& file) {
   const std::optional<std::string> given = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
   std::error_code no_file;
   std::string token = given ? *given : fs::exists(file, no_file) ? read_file(file, 64 * kib) : "";
-  if (token.starts_with("\xEF\xBB\xBF")) token.erase(0, 3);
+  remove_byte_order_mark(token);
   token.erase(token.find_last_not_of(" \t\r\n") + 1);
   token.erase(0, token.find_first_not_of(" \t\r\n"));
   if (!std::ranges::all_of(token, [](unsigned char c) { return std::isgraph(c) != 0; })) {

@@ -2,7 +2,6 @@
 #include <charconv>
 
 #include <shale/data/chat/jinja/syntax.h>
-#include <shale/data/chat/jinja/text.h>
 #include <shale/data/tokenizer/unicode.h>
 
 namespace shale::jinja {

@@ -55,12 +55,14 @@ struct Node {
   const Builtin* builtin = nullptr;
 };
 
+constexpr size_t loop_variable = 0;
+
 struct Syntax {
   // Owned here, so that destroying a long chain does not recurse.
   std::deque<Node> nodes;
   const Node* root = nullptr;
-  // `loop` is number 0.
-  std::map<std::string, size_t, std::less<>> variables{{"loop", 0}};
+  // The number of each.
+  std::map<std::string, size_t, std::less<>> variables{{"loop", loop_variable}};
   bool has_generation_blocks = false;
 };
 

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include <shale/data/chat/jinja/syntax.h>
+#include <shale/data/chat/jinja/template.h>
 #include <shale/data/chat/jinja/text.h>
 
 namespace shale::jinja {
@@ -194,7 +195,7 @@ class Interpreter {
     for (const Value& each : items) {
       const Scope scope(*this);
       state[1].integer = &each - items.data();
-      set(0, container(Kind::loop, state));
+      set(loop_variable, container(Kind::loop, state));
       assign(target, each);
       const bool traced = each.message >= 0 && message_ < 0 && !capturing_;
       const int64_t begin = written();

@@ -131,7 +131,7 @@ class Writer {
 
 int64_t count_characters(Context& context, std::string_view text) {
   context.scan(text);
-  return std::ssize(text) - std::ranges::count_if(text, is_continuation);
+  return shale::count_characters(text);
 }
 
 size_t offset_of_character(std::string_view text, int64_t index) {
@@ -146,25 +146,6 @@ size_t find(Context& context, std::string_view text, std::string_view part) {
   context.scan(text.substr(0, at));
   context.scan(part);
   return at;
-}
-
-void append_character(std::string& out, int32_t code) {
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  out.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(code, bytes.data()));
-}
-
-bool is_python_space(int32_t code) { return is_space(code) || (code >= 0x1c && code <= 0x1f); }
-
-std::string_view strip(std::string_view text, Side side, std::optional<std::string_view> characters) {
-  for (const Side end : {Side::left, Side::right}) {
-    while ((side == end || side == Side::both) && !text.empty()) {
-      const auto [code, size] = end == Side::left ? first_character(text) : last_character(text);
-      const std::string_view bytes = text.substr(end == Side::left ? 0 : text.size() - size, size);
-      if (characters ? characters->find(bytes) == std::string_view::npos : !is_python_space(code)) break;
-      text = text.substr(end == Side::left ? size : 0, text.size() - size);
-    }
-  }
-  return text;
 }
 
 Value change_case(Context& context, std::string_view text, Case wanted) {

@@ -9,13 +9,6 @@ int64_t count_characters(Context& context, std::string_view text);
 size_t offset_of_character(std::string_view text, int64_t index);
 // In linear time.
 size_t find(Context& context, std::string_view text, std::string_view part);
-void append_character(std::string& out, int32_t code);
-
-bool is_python_space(int32_t code);
-enum class Side : uint8_t { left, right, both };
-// Removes white space, or else the given characters.
-std::string_view strip(std::string_view text, Side side, std::optional<std::string_view> characters = {});
-
 enum class Case : uint8_t { lower, upper, capital };
 Value change_case(Context& context, std::string_view text, Case wanted);
 // Without a separator, at runs of white space. A negative `most` is no limit.

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include <shale/data/chat/jinja/template.h>
+#include <shale/data/chat/jinja/limits.h>
 #include <shale/runtime/error.h>
 
 // Python's values, as far as templates can tell them apart. Faults do not yet say where in the template they are.

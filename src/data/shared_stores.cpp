@@ -3,9 +3,9 @@
 #include <malloc.h>
 
 #include <shale/data/formats/formats.h>
+#include <shale/data/shared_stores.h>
 #include <shale/data/source_rows.h>
 #include <shale/data/store/picture_list.h>
-#include <shale/data/store/shared_stores.h>
 #include <shale/data/tokenize.h>
 
 namespace shale {

@@ -1,7 +1,9 @@
 #pragma once
 
-#include <shale/data/dataset.h>
+#include <shale/data/dataset_options.h>
+#include <shale/data/row_source.h>
 #include <shale/data/store/token_store.h>
+#include <shale/runtime/world.h>
 
 namespace shale {
 
