@@ -20,6 +20,12 @@ enum class DeviceChoice : uint8_t { automatic, cpu, cuda };
 enum class OptimizerState : uint8_t { fp32, bf16 };
 enum class Quantization : uint8_t { none, nf4 };
 
+// How a config spells the enumerators that other commands print.
+constexpr std::array precision_names{"auto", "fp32", "bf16", "fp16", "fp8"};
+constexpr std::array recompute_names{"none", "selective", "full"};
+constexpr std::array schedule_names{"cosine", "constant", "linear", "wsd"};
+constexpr std::array offload_names{"none", "host", "disk"};
+
 // Everything that describes a run, with its defaults. docs/configuration.md explains each field.
 struct Config {
   struct Model {
@@ -46,6 +52,8 @@ struct Config {
     double mask_probability = 0.15;
     // In place of the processor's.
     std::optional<int64_t> max_pixels;
+
+    bool evaluates() const { return !eval.empty() || eval_fraction > 0; }
   } data;
 
   struct Train {
@@ -152,6 +160,8 @@ struct Config {
     bool export_model = true;
     // Allows replacing the results of an earlier run in `dir`.
     bool overwrite = false;
+
+    std::filesystem::path export_dir() const { return dir / "model"; }
   } output;
 };
 

@@ -43,7 +43,7 @@ std::string describe(const Score& score) {
 }
 
 void evaluate(const Config& config, const World& world) {
-  if (config.data.eval.empty() && config.data.eval_fraction == 0) {
+  if (!config.data.evaluates()) {
     throw SharedFailure("there is nothing to evaluate on. Set data.eval or data.eval_fraction", true);
   }
   Job::run(config, world, [&](Job& job) {

@@ -34,9 +34,11 @@ std::string frozen_names(const std::vector<std::string>& patterns, const Spellin
     if (name.ends_with(".*")) name.resize(name.size() - 2);
     std::string& choice = choices.emplace_back();
     for (const char letter : name) {
-      choice += letter == '*'                                                            ? "."
-                : letter != '_' && std::ispunct(static_cast<unsigned char>(letter)) != 0 ? "\\"
-                                                                                         : "";
+      if (letter == '*') {
+        choice += '.';
+      } else if (letter != '_' && std::ispunct(static_cast<unsigned char>(letter)) != 0) {
+        choice += '\\';
+      }
       choice += letter;
     }
   }

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include <fmt/ranges.h>
 
 #include <shale/engine/job.h>
@@ -30,7 +28,7 @@ std::string outline_of(const Module& model) {
   return lines + "nothing more\n";
 }
 
-std::string first_of(const std::vector<std::string>& names) {
+std::string list_briefly(const std::vector<std::string>& names) {
   constexpr size_t most = 4;
   return names.size() <= most ? fmt::to_string(fmt::join(names, ", "))
                               : fmt::format("{} and {} more tensors", names.front(), names.size() - 1);
@@ -108,10 +106,10 @@ void Job::check_and_report() {
   } else if (!config.train.freeze.empty()) {
     console.say(fmt::format("{} of them are trained, and the others frozen", whole_->trained_count()));
   }
-  if (!mismatch.drawn.empty()) console.say("New, and drawn at random: " + first_of(mismatch.drawn));
+  if (!mismatch.drawn.empty()) console.say("New, and drawn at random: " + list_briefly(mismatch.drawn));
   if (!mismatch.unused.empty())
     console.say("Not in the model that config.json describes, so neither used nor exported: " +
-                first_of(mismatch.unused));
+                list_briefly(mismatch.unused));
 }
 
 std::string Job::source_name() const {

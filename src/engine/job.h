@@ -38,7 +38,8 @@ class Job {
   void load_source_weights(bool after_checkpoint);
   // Loads the learner's state from the run's newest checkpoint that is sound. Returns its step, or 0 if there is none.
   int64_t resume(Learner& learner, const Settings& identity, int64_t last_step = INT64_MAX);
-  // The first two, for a job that does not train: from the run's newest checkpoint, if there is one. Says from where.
+  // For a job that does not train: allocates the shards, and fills them from the run's newest checkpoint or else from
+  // the source. Returns the name of whichever it was.
   std::string load_newest_weights();
   Batches batches(const Dataset& dataset, int64_t global_batch, bool shuffle) const;
 

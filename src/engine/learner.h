@@ -1,8 +1,8 @@
 #pragma once
 
 #include <shale/data/batches.h>
+#include <shale/engine/learner_state.h>
 #include <shale/models/model.h>
-#include <shale/optim/loss_scale.h>
 #include <shale/parallel/sharded_model.h>
 
 namespace shale {
@@ -15,26 +15,8 @@ struct StepResult {
   std::optional<std::pair<double, double>> expert_load;
 };
 
-// A part of a tensor that training must remember.
-struct StateShard {
-  std::string name;
-  Shape shape;
-  Window part;
-  Shelf values;
-  // Whether this rank is the one that saves it.
-  bool owned;
-};
-
-// The name of a weight among the state.
-inline std::string weight_state_name(const std::string& tensor) { return "weight/" + tensor; }
+// The trained weights alone, which is all that a job needs of a checkpoint if it does not train.
 std::vector<StateShard> weight_state(const ShardedModel& weights);
-
-// The rest of what training must remember. Random draws follow from the seed and these counts.
-struct LearnerProgress {
-  // Steps that were not skipped.
-  int64_t updates = 0;
-  LossScale loss_scale;
-};
 
 struct LearnerOptions {
   UpdateRule rule;

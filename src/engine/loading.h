@@ -2,7 +2,7 @@
 
 #include <shale/engine/checkpoint/reader.h>
 #include <shale/engine/model_source.h>
-#include <shale/parallel/sharded_model.h>
+#include <shale/parallel/weight_shard.h>
 
 // These need no other rank.
 namespace shale {

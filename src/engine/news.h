@@ -15,7 +15,7 @@ struct News {
   bool save_written;
   std::string stop_reason;
 
-  // Collective.
+  // Collective. The largest numbers, whether every rank has written its part, and any rank's reason to stop.
   News of_all_ranks(const World& world) const {
     News all = *this;
     for (const std::string& text :

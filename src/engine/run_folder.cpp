@@ -12,6 +12,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr auto record_file = "run.json";
+
 bool has_contents(const fs::path& path) {
   std::error_code absent;
   return !fs::is_empty(path, absent) && !absent;
@@ -31,9 +33,10 @@ Settings settings_in(const JsonFields& record, const char* key) {
   return {members.begin(), members.end()};
 }
 
-bool is_the_export(const Config& config, const fs::path& folder) {
+bool starts_from_own_export(const Config& config) {
   std::error_code absent;
-  return fs::equivalent(folder, config.output.dir / "model", absent);
+  const fs::path result = config.output.export_dir();
+  return fs::equivalent(config.model.path, result, absent) || fs::equivalent(config.lora.path, result, absent);
 }
 
 }  // namespace
@@ -55,9 +58,9 @@ File lock_folder(const fs::path& folder) {
 }
 
 void refuse_to_overlook_a_result(const Config& config) {
-  const fs::path result = config.output.dir / "model";
-  if (config.output.dir.empty() || !has_contents(config.output.dir / "run.json") || !has_contents(result) ||
-      is_the_export(config, config.model.path) || is_the_export(config, config.lora.path)) {
+  const fs::path result = config.output.export_dir();
+  if (config.output.dir.empty() || !has_contents(config.output.dir / record_file) || !has_contents(result) ||
+      starts_from_own_export(config)) {
     return;
   }
   throw InputError(
@@ -76,11 +79,11 @@ RunFolder::RunFolder(const Config& config, Settings identity, int64_t steps)
 }
 
 RunFolder::Start RunFolder::examine() {
-  if (is_the_export(config_, config_.model.path) || is_the_export(config_, config_.lora.path)) {
+  if (starts_from_own_export(config_)) {
     throw InputError("the run starts from {}, which its own export would replace. Choose another output.dir",
-                     (folder_ / "model").string());
+                     config_.output.export_dir().string());
   }
-  const bool recorded = has_contents(folder_ / "run.json");
+  const bool recorded = has_contents(folder_ / record_file);
   const bool resumable = !CheckpointFolders(folder_).steps().empty();
   if (!recorded) {
     // Checkpoints say themselves which run they are of.
@@ -91,7 +94,7 @@ RunFolder::Start RunFolder::examine() {
     return Start::afresh;
   }
 
-  const JsonFields record(folder_ / "run.json");
+  const JsonFields record(folder_ / record_file);
   record_ = {settings_in(record, "identity"), settings_in(record, "tuning"), record.get<int64_t>("finished_steps"),
              record.get<bool>("exported")};
   if (const std::string other = differences(record_.identity, identity_); !other.empty()) {
@@ -104,7 +107,7 @@ RunFolder::Start RunFolder::examine() {
     return replace_or_refuse(fmt::format("a finished run of {} steps{}{}", record_.finished_steps,
                                          resumable ? "" : ", with no checkpoint to go on from", changes()));
   }
-  const bool has_export = record_.exported && has_contents(folder_ / "model");
+  const bool has_export = record_.exported && has_contents(config_.output.export_dir());
   return has_export || !config_.output.export_model ? Start::finished : Start::resume;
 }
 
@@ -128,7 +131,7 @@ void RunFolder::write(const Record& record) const {
                   {"tuning", record.tuning},
                   {"finished_steps", record.finished_steps},
                   {"exported", record.exported}};
-  write_file(folder_ / "run.json", json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+  write_file(folder_ / record_file, json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
 }  // namespace shale

@@ -184,7 +184,7 @@ void print_report(std::string_view title, const Dataset& dataset) {
 
 void show_data(const Config& config, const ShowDataOptions& options, const World& world) {
   world.together([&] {
-    if (options.eval && config.data.eval.empty() && config.data.eval_fraction == 0) {
+    if (options.eval && !config.data.evaluates()) {
       throw InputError("there are no rows to evaluate; set data.eval or data.eval_fraction");
     }
     if (world.rank() == 0 && !options.output.empty()) check_output_file(options.output, options.overwrite);
@@ -195,8 +195,7 @@ void show_data(const Config& config, const ShowDataOptions& options, const World
   const Datasets datasets =
       open_datasets(config.data, folder, architecture, options.eval ? Wanted::eval_only : Wanted::both, world);
 
-  world.together([&] {
-    if (world.rank() != 0) return;
+  world.on_first_rank([&] {
     const Dataset& chosen = options.eval ? *datasets.eval : *datasets.train;
     if (options.output.empty()) {
       print_rows(chosen, options.rows, folder);

@@ -6,7 +6,7 @@
 #include <shale/engine/datasets.h>
 #include <shale/engine/evaluation.h>
 #include <shale/engine/export.h>
-#include <shale/engine/generate/commands.h>
+#include <shale/engine/generate/samples.h>
 #include <shale/engine/news.h>
 #include <shale/engine/options.h>
 #include <shale/engine/plan/check.h>
@@ -58,11 +58,12 @@ class Run {
     }
     materialize(start == RunFolder::Start::resume);
     if (!take_steps()) return Ending::stopped_with_checkpoint;
+    const std::filesystem::path export_dir = config_.output.export_dir();
     if (config_.output.export_model) {
       job_.watchdog().enter("the export");
-      export_shards(job_, config_.output.dir / "model");
-    } else if (std::filesystem::exists(config_.output.dir / "model")) {
-      job_.console.say(fmt::format("Warning: {} is left from an earlier job", (config_.output.dir / "model").string()));
+      export_shards(job_, export_dir);
+    } else if (std::filesystem::exists(export_dir)) {
+      job_.console.say(fmt::format("Warning: {} is left from an earlier job", export_dir.string()));
     }
     world_.on_first_rank([&] {
       // A job with no step to take has yet to drop the lines after its checkpoint.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -64,6 +65,11 @@ template <class Enum>
 Binding choice(Enum& field, const std::vector<std::string_view>& choices) {
   return {[&field, choices](const Yaml& value) { field = static_cast<Enum>(read_choice(value, choices)); },
           [&field, choices] { return std::string(choices[static_cast<size_t>(field)]); }};
+}
+
+template <class Enum, size_t count>
+Binding choice(Enum& field, const std::array<const char*, count>& choices) {
+  return choice(field, std::vector<std::string_view>(choices.begin(), choices.end()));
 }
 
 template <class Number, class Range>

@@ -51,9 +51,9 @@ std::vector<Key> keys_of(Config& config) {
        number(train.global_batch, {1, most_rows}),
        {"batch_size", "global_batch_size", "gradient_accumulation_steps"}},
       {"train", "micro_batch", number(train.micro_batch, {1, most_rows}), {"per_device_train_batch_size"}},
-      {"train", "precision", choice(train.precision, {"auto", "fp32", "bf16", "fp16", "fp8"}), {"dtype", "bf16"}},
+      {"train", "precision", choice(train.precision, precision_names), {"dtype", "bf16"}},
       {"train", "device", choice(train.device, {"auto", "cpu", "cuda"})},
-      {"train", "recompute", choice(train.recompute, {"none", "selective", "full"}), {"gradient_checkpointing"}},
+      {"train", "recompute", choice(train.recompute, recompute_names), {"gradient_checkpointing"}},
       {"train", "seed", number(train.seed, {0, std::numeric_limits<int64_t>::max()})},
       {"train", "eval_every", number(train.eval_every, {0, most_steps}), {"eval_steps"}},
       {"train", "time_limit_minutes", number(train.time_limit_minutes, positive), {"max_time"}},
@@ -71,7 +71,7 @@ std::vector<Key> keys_of(Config& config) {
       {"optimizer", "table_rule", choice(optimizer.table_rule, {"rowwise_adagrad", "sgd"})},
       {"optimizer", "table_lr", number(optimizer.table_lr, non_negative)},
 
-      {"schedule", "name", choice(schedule.name, {"cosine", "constant", "linear", "wsd"}), {"lr_scheduler_type"}},
+      {"schedule", "name", choice(schedule.name, schedule_names), {"lr_scheduler_type"}},
       {"schedule", "warmup_steps", number(schedule.warmup_steps, {0, most_steps})},
       {"schedule", "decay_steps", number(schedule.decay_steps, Integers{1, most_steps})},
       {"schedule", "min_lr_ratio", number(schedule.min_lr_ratio, share)},
@@ -82,8 +82,8 @@ std::vector<Key> keys_of(Config& config) {
       {"parallel", "expert", number(parallel.expert, {1, most_rows}), {"expert_parallel_size", "ep_size"}},
       {"parallel", "timeout_seconds", number(parallel.timeout_seconds, {1, 1e9, "that is 1 or more"})},
 
-      {"offload", "params", choice(offload.params, {"none", "host", "disk"}), {"offload_param", "cpu_offload"}},
-      {"offload", "optimizer", choice(offload.optimizer, {"none", "host", "disk"}), {"offload_optimizer"}},
+      {"offload", "params", choice(offload.params, offload_names), {"offload_param", "cpu_offload"}},
+      {"offload", "optimizer", choice(offload.optimizer, offload_names), {"offload_optimizer"}},
       {"offload", "dir", optional_path(offload.dir), {"nvme_path"}},
 
       {"lora", "path", optional_path(lora.path), {"adapter", "adapter_name_or_path"}},

@@ -29,9 +29,7 @@ void print_error(const std::string& message) {
 std::string share_config(const std::string& file, const std::vector<std::string>& overrides, Purpose purpose,
                          const World& world) {
   std::string yaml;
-  world.together([&] {
-    if (world.rank() == 0) yaml = to_yaml(read_config(file, overrides, purpose));
-  });
+  world.on_first_rank([&] { yaml = to_yaml(read_config(file, overrides, purpose)); });
   return world.broadcast(yaml);
 }
 

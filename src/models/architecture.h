@@ -54,6 +54,8 @@ struct Architecture {
   // For data of its own kind: the rows of data.train or data.eval; and for plans, rows as large as any.
   std::function<std::shared_ptr<const RowSource>(const std::vector<std::string>& paths)> open_rows;
   std::function<Row(int64_t index)> sample_row;
+
+  bool can_be_planned() const { return !open_rows || sample_row; }
 };
 
 // What a family makes an architecture from.

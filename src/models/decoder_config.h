@@ -10,7 +10,7 @@
 
 namespace shale {
 
-// The architecture of a decoder: Llama, Mistral, Mixtral, Qwen2, Qwen3 or Qwen3-MoE.
+// The architecture of a decoder, which may be the text model of one that takes pictures.
 struct DecoderConfig {
   std::string family;  // The config's model_type.
   int64_t vocab = 0;

@@ -2,7 +2,7 @@
 
 #include <shale/models/architecture.h>
 
-// Shale's own.
+// The families that need no call of register_family.
 namespace shale {
 
 Architecture bert(const ModelFolder& folder);

@@ -60,10 +60,9 @@ int64_t Mesh::bytes_sent() const {
 }
 
 int64_t Mesh::communicators() const {
-  return (all_.size() == 1 ? 0
-          : tables_        ? 2
-                           : 1) +
-         std::ranges::count_if(groups_, [](const auto& entry) { return entry.first.size() > 1; });
+  if (all_.size() == 1) return 0;
+  const int64_t of_all_ranks = tables_ ? 2 : 1;
+  return of_all_ranks + std::ranges::count_if(groups_, [](const auto& entry) { return entry.first.size() > 1; });
 }
 
 }  // namespace shale

@@ -4,14 +4,14 @@
 namespace shale {
 
 // The buckets of one unit.
-class ShardedModel::Host final : public Residence {
+class ShardedModel::Home final : public Residence {
  public:
   struct Trained {
     const WeightShard* weights;
     std::optional<GradientShard> gradient;
   };
 
-  Host(ShardedModel& model, Unit& unit) : model_(model), unit_(unit) {
+  Home(ShardedModel& model, Unit& unit) : model_(model), unit_(unit) {
     std::map<std::pair<Keeping, int>, std::vector<Parameter*>> buckets;
     for (Parameter& parameter : unit.parameters())
       buckets[{parameter.keeping(), parameter.parts()}].push_back(&parameter);
@@ -26,7 +26,7 @@ class ShardedModel::Host final : public Residence {
     }
     unit_.reside_in(this);
   }
-  ~Host() override { unit_.reside_in(nullptr); }
+  ~Home() override { unit_.reside_in(nullptr); }
 
   int64_t size() const { return size_; }
 
@@ -88,7 +88,7 @@ ShardedModel::ShardedModel(Module& model, StoreRoom& store, Mesh& mesh, ShardOpt
     : store_(store), mesh_(mesh), options_(std::move(options)) {
   mesh.connect(model);
   for (Unit& unit : model.seal(&device(), options_.compute)) {
-    largest_unit_ = larger(largest_unit_, hosts_.emplace_back(std::make_unique<Host>(*this, unit))->size());
+    largest_unit_ = larger(largest_unit_, homes_.emplace_back(std::make_unique<Home>(*this, unit))->size());
   }
   tables_.emplace(model, device(), mesh.for_tables(),
                   ShardedTableOptions{options_.compute, options_.training, options_.table_rule, options_.table_eps});
@@ -119,8 +119,8 @@ std::vector<ParameterShard> ShardedModel::shards() const {
 
 std::vector<ParameterShard> ShardedModel::dense_shards() const {
   std::vector<ParameterShard> shards;
-  for (const auto& host : hosts_) {
-    for (const auto& [weights, gradient] : host->trained) {
+  for (const auto& home : homes_) {
+    for (const auto& [weights, gradient] : home->trained) {
       const Communicator& replicas = weights->sharding().replicas();
       for (const auto& [source, part, offset] : weights->layout().spans_of(weights->sharding().ranks().rank())) {
         // By name, so that the replicas take about equal shares.
@@ -141,14 +141,14 @@ void ShardedModel::mark_changed() {
   }
 }
 
-void ShardedModel::prefetch_after(Host& host) {
-  if (fetches_ >= order_.size() || order_[fetches_] != &host) {
+void ShardedModel::prefetch_after(Home& home) {
+  if (fetches_ >= order_.size() || order_[fetches_] != &home) {
     order_.resize(fetches_);
-    order_.push_back(&host);
+    order_.push_back(&home);
   }
   if (++fetches_ == order_.size()) return;
 
-  Host& next = *order_[fetches_];
+  Home& next = *order_[fetches_];
   next.prefetch();
   // The work of a tiny unit, such as the final norm, is too short to hide the gather of the one after it.
   const bool tiny = next.size() * 16 < largest_unit_;
@@ -158,12 +158,12 @@ void ShardedModel::prefetch_after(Host& host) {
 void ShardedModel::begin_accumulation(int64_t step) {
   in_last_pass_ = false;
   tables_->begin_accumulation();
-  for (const auto& host : hosts_) host->forget_gradients(random_bits(~options_.seed, step));
+  for (const auto& home : homes_) home->forget_gradients(random_bits(~options_.seed, step));
 }
 
 void ShardedModel::end_pass() {
   fetches_ = 0;
-  for (const auto& host : hosts_) host->expect_nothing();
+  for (const auto& home : homes_) home->expect_nothing();
   // A pass that took another way than the last leaves a prefetched unit, whose weights are about to go stale.
   for (WeightShard& bucket : weights_) bucket.release();
   // The next gathers would queue behind these anyway; and so each pass finds memory as the last did, and has its peak.
@@ -172,11 +172,11 @@ void ShardedModel::end_pass() {
 
 void ShardedModel::end_accumulation() {
   begin_last_pass();
-  for (const auto& host : hosts_) {
-    if (host->trained.empty() || host->trained.front().gradient->complete()) continue;
+  for (const auto& home : homes_) {
+    if (home->trained.empty() || home->trained.front().gradient->complete()) continue;
     // The last pass did not use the unit, and so adds zeros.
-    host->open_gradients();
-    host->close_gradients();
+    home->open_gradients();
+    home->close_gradients();
   }
   tables_->end_accumulation();
   await_reductions(0);

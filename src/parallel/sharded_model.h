@@ -44,21 +44,21 @@ class ShardedModel {
   void end_accumulation();
 
  private:
-  class Host;
+  class Home;
 
-  void prefetch_after(Host& host);
+  void prefetch_after(Home& home);
   void await_reductions(size_t left_under_way);
 
   StoreRoom& store_;
   const Mesh& mesh_;
   ShardOptions options_;
   std::deque<WeightShard> weights_;
-  std::vector<std::unique_ptr<Host>> hosts_;
+  std::vector<std::unique_ptr<Home>> homes_;
   std::optional<ShardedTables> tables_;
   int64_t largest_unit_ = 0;
 
   // The fetches of the last pass, corrected up to `fetches_` by those of this one.
-  std::vector<Host*> order_;
+  std::vector<Home*> order_;
   size_t fetches_ = 0;
   bool in_last_pass_ = false;
   // By unit.

@@ -3,6 +3,7 @@
 #include <map>
 #include <random>
 
+#include <shale/engine/learner.h>
 #include <shale/engine/loading.h>
 #include <shale/engine/lora/apply.h>
 #include <shale/kernels/cpu/tasks.h>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <shale/engine/learner.h>
+#include <shale/engine/learner_state.h>
 #include <shale/engine/run_identity.h>
 
 namespace shale {

@@ -2,6 +2,7 @@
 
 #include <shale/engine/checkpoint/folders.h>
 #include <shale/engine/checkpoint/part_writer.h>
+#include <shale/engine/learner.h>
 #include <shale/io/staged_folder.h>
 
 namespace shale {

@@ -144,29 +144,4 @@ void chat(const Config& config, const std::string& system_prompt, const World& w
   Job::run(config, world, command, stderr);
 }
 
-Samples::Samples(Job& job) : job_(job) {
-  if (job.config.generate.prompts.empty()) return;
-  speaker_ = std::make_unique<Speaker>(job);
-  prompts_ = speaker_->share([&] {
-    std::vector<Row> prompts;
-    try {
-      for (const std::string& text : job.config.generate.prompts) prompts.push_back(speaker_->encode_text(text, false));
-    } catch (const InputError& error) {
-      throw InputError("generate.prompts, entry {}: {}", prompts.size() + 1, error.what());
-    }
-    return prompts;
-  });
-}
-
-Samples::~Samples() = default;
-
-void Samples::show(int64_t step) {
-  if (!speaker_) return;
-  speaker_->answer(prompts_, [&](size_t index, const Answer& answer) {
-    if (answer.ending == Answer::not_yet) return;
-    job_.console.say(printable(fmt::format("Sample after step {}: {}\n{}", step, job_.config.generate.prompts[index],
-                                           speaker_->text_of(answer))));
-  });
-}
-
 }  // namespace shale

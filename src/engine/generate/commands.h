@@ -1,16 +1,10 @@
 #pragma once
 
-#include <memory>
-
-#include <shale/data/row.h>
 #include <shale/engine/config.h>
 #include <shale/runtime/world.h>
 
-// All are collective. The commands use the run's newest checkpoint, or else model.path and lora.path.
+// Both commands are collective. They use the run's newest checkpoint, or else model.path and lora.path.
 namespace shale {
-
-class Job;
-class Speaker;
 
 struct GenerateOptions {
   // Either these three,
@@ -27,19 +21,5 @@ void answer_prompts(const Config& config, const GenerateOptions& options, const 
 
 // With the terminal of rank 0.
 void chat(const Config& config, const std::string& system_prompt, const World& world);
-
-// The answers to generate.prompts, during training.
-class Samples {
- public:
-  explicit Samples(Job& job);
-  ~Samples();
-
-  void show(int64_t step);
-
- private:
-  Job& job_;
-  std::unique_ptr<Speaker> speaker_;
-  std::vector<Row> prompts_;
-};
 
 }  // namespace shale

@@ -21,7 +21,7 @@ std::string remedy(const Config& config, const ModelSource& source, const Situat
 
 void check_memory(Job& job, const Datasets& data) {
   const World& world = job.world;
-  if (const Architecture& model = job.source().architecture; model.open_rows && !model.sample_row) {
+  if (!job.source().architecture.can_be_planned()) {
     return job.console.say("Memory is not checked, since the model has no sample_row to plan with");
   }
   const DeviceKind kind = job.device().kind();

@@ -66,6 +66,7 @@ Plan plan_for(const Config& config, const ModelSource& source, const Situation& 
   plan.disk = store.disk_bytes();
   const int64_t dense_bytes = (1 + std::ssize(update_rule(config.optimizer).state)) * size_of(weights.options().stored);
   plan.checkpoint = plan.trained_parameters * dense_bytes;
+  // A table is saved in fp32, with one value of state for each row, in place of what was counted for it above.
   for (const Table& table : whole->tables()) {
     if (table.weight.trained())
       plan.checkpoint += 4 * (table.weight.size() + table.rows()) - table.weight.size() * dense_bytes;

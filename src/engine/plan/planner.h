@@ -45,7 +45,7 @@ struct Plan {
   std::string tables;
 };
 
-// Runs real steps on the meta device. Nothing here computes a size of its own, so nothing can fall out of step.
+// Runs real steps on the meta device, so that the memory and the traffic which it finds are those of a real job.
 Plan plan_for(const Config& config, const ModelSource& source, const Situation& situation);
 
 // Such as "1.25 GiB".

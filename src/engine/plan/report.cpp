@@ -113,16 +113,14 @@ void show_plan(const Config& config, const PlanOptions& options, const World& wo
     const DeviceKind kind = kind_for(config.train.device);
     // On the CPU, each thread has a workspace for attention.
     fit_threads_to_share(options.ranks);
-    const bool evaluates = !config.data.eval.empty() || config.data.eval_fraction > 0;
     const Architecture& model = source.architecture;
-    if (model.open_rows && !model.sample_row)
-      throw InputError("this model cannot be planned, since its family gives no sample_row");
+    if (!model.can_be_planned()) throw InputError("this model cannot be planned, since its family gives no sample_row");
     const int64_t longest = model.sample_row             ? std::ssize(model.sample_row(0).ids)
                             : model.rows.most_tokens > 0 ? smaller(config.data.seq_len, model.rows.most_tokens)
                                                          : config.data.seq_len;
     const Situation situation{kind, options.ranks,
                               compute_dtype(config.train.precision, open_meta(kind)->has_fast_bf16()), longest,
-                              evaluates ? longest : 0};
+                              config.data.evaluates() ? longest : 0};
     const char* device = kind == DeviceKind::cuda ? "cuda" : "cpu";
     source.match(*source.declare(config));
     const Plan plan = plan_for(config, source, situation);

@@ -1,4 +1,4 @@
-#include <array>
+#include <algorithm>
 
 #include <shale/engine/plan/search.h>
 
@@ -50,14 +50,12 @@ std::optional<Choice> fastest_with_its_offload(Config config, const ModelSource&
 }  // namespace
 
 std::vector<std::pair<std::string, std::string>> Choice::settings() const {
-  constexpr std::array recomputes{"none", "selective", "full"};
-  constexpr std::array places{"none", "host", "disk"};
   return {{"parallel.zero_stage", std::to_string(config.parallel.zero_stage)},
           {"parallel.replicate", std::to_string(config.parallel.replicate)},
           {"train.micro_batch", std::to_string(config.train.micro_batch)},
-          {"train.recompute", recomputes.at(static_cast<size_t>(config.train.recompute))},
-          {"offload.params", places.at(static_cast<size_t>(config.offload.params))},
-          {"offload.optimizer", places.at(static_cast<size_t>(config.offload.optimizer))}};
+          {"train.recompute", recompute_names.at(static_cast<size_t>(config.train.recompute))},
+          {"offload.params", offload_names.at(static_cast<size_t>(config.offload.params))},
+          {"offload.optimizer", offload_names.at(static_cast<size_t>(config.offload.optimizer))}};
 }
 
 std::string Choice::overrides() const {

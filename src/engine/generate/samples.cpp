@@ -1,0 +1,29 @@
+#include <shale/engine/generate/samples.h>
+#include <shale/engine/text_output.h>
+
+namespace shale {
+
+Samples::Samples(Job& job) : job_(job) {
+  if (job.config.generate.prompts.empty()) return;
+  speaker_.emplace(job);
+  prompts_ = speaker_->share([&] {
+    std::vector<Row> prompts;
+    try {
+      for (const std::string& text : job.config.generate.prompts) prompts.push_back(speaker_->encode_text(text, false));
+    } catch (const InputError& error) {
+      throw InputError("generate.prompts, entry {}: {}", prompts.size() + 1, error.what());
+    }
+    return prompts;
+  });
+}
+
+void Samples::show(int64_t step) {
+  if (!speaker_) return;
+  speaker_->answer(prompts_, [&](size_t index, const Answer& answer) {
+    if (answer.ending == Answer::not_yet) return;
+    job_.console.say(printable(fmt::format("Sample after step {}: {}\n{}", step, job_.config.generate.prompts[index],
+                                           speaker_->text_of(answer))));
+  });
+}
+
+}  // namespace shale
