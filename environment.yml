@@ -20,7 +20,6 @@ dependencies:
   - nlohmann_json
   - openssl
   - pcre2
-  - protozero
   - xxhash
   - yaml-cpp
   - zlib

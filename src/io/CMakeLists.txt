@@ -1,7 +1,6 @@
 find_package(CURL REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 pkg_check_modules(checksums REQUIRED IMPORTED_TARGET libisal libxxhash)
-find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 
 shale_layer(io
   SOURCES checksum.cpp event_file.cpp
@@ -9,5 +8,4 @@ shale_layer(io
           staged_folder.cpp store_room.cpp weights.cpp hub/http.cpp hub/hub.cpp hub/remote.cpp hub/settings.cpp
   USES kernels
   LIBRARIES CURL::libcurl OpenSSL::Crypto PkgConfig::checksums)
-target_include_directories(shale_io SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(shale_io PUBLIC nlohmann_json::nlohmann_json)

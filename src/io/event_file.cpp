@@ -3,7 +3,6 @@
 
 #include <fmt/core.h>
 #include <isa-l/crc.h>
-#include <protozero/pbf_writer.hpp>
 
 #include <shale/io/event_file.h>
 
@@ -21,6 +20,18 @@ std::string bytes_of(T value) {
   return {bytes.begin(), bytes.end()};
 }
 
+// Protocol Buffers' encoding, for the four kinds of field that these messages have.
+std::string varint(uint64_t value) {
+  return value < 0x80 ? bytes_of(static_cast<uint8_t>(value))
+                      : bytes_of(static_cast<uint8_t>(value | 0x80)) + varint(value >> 7);
+}
+std::string field(uint8_t number, int64_t value) { return varint(number << 3) + varint(value); }
+std::string field(uint8_t number, double value) { return varint(number << 3 | 1) + bytes_of(value); }
+std::string field(uint8_t number, float value) { return varint(number << 3 | 5) + bytes_of(value); }
+std::string field(uint8_t number, const std::string& bytes) {
+  return varint(number << 3 | 2) + varint(bytes.size()) + bytes;
+}
+
 std::string with_masked_crc(std::string bytes) {
   const uint32_t crc =
       ~crc32_iscsi(reinterpret_cast<unsigned char*>(bytes.data()), static_cast<int>(bytes.size()), ~0U);
@@ -31,27 +42,14 @@ std::string with_masked_crc(std::string bytes) {
 
 EventFile::EventFile(const std::filesystem::path& folder, double time)
     : file_(folder / fmt::format("{}{:.3f}.shale", name_prefix, time), File::Mode::create) {
-  std::string event;
-  protozero::pbf_writer writer(event);
-  writer.add_double(wall_time, time);
-  writer.add_string(file_version, "brain.Event:2");
-  append_record(event);
+  append_record(field(wall_time, time) + field(file_version, "brain.Event:2"));
 }
 
 void EventFile::append(int64_t step, double time, const Scalars& scalars) {
-  std::string event;
-  protozero::pbf_writer writer(event);
-  writer.add_double(wall_time, time);
-  writer.add_int64(step_number, step);
-  {
-    protozero::pbf_writer values(writer, summary);
-    for (const auto& [name, number] : scalars) {
-      protozero::pbf_writer value(values, summary_value);
-      value.add_string(tag, name);
-      value.add_float(simple_value, static_cast<float>(number));
-    }
-  }
-  append_record(event);
+  std::string values;
+  for (const auto& [name, number] : scalars)
+    values += field(summary_value, field(tag, name) + field(simple_value, static_cast<float>(number)));
+  append_record(field(wall_time, time) + field(step_number, step) + field(summary, values));
 }
 
 void EventFile::append_record(const std::string& event) {
