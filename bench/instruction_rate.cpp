@@ -20,11 +20,11 @@ double rate_of(double flops_each, MultiplyAdd multiply_add) {
     const auto started = std::chrono::steady_clock::now();
     for (long round = 0; round < rounds; ++round) {
 #pragma GCC unroll 12
-      for (int chain = 0; chain < chains; ++chain) {
-        Vector sum = multiply_add(sums[chain]);
+      for (Vector& kept : sums) {
+        Vector sum = multiply_add(kept);
         // Keeps the compiler from seeing that the sums are alike, and unused.
         asm volatile("" : "+v"(sum));
-        sums[chain] = sum;
+        kept = sum;
       }
     }
     const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - started;
@@ -43,10 +43,12 @@ int main() {
 #endif
   volatile float unknown = 0.5F;
   const Floats factor = Floats{} + unknown;
-  std::printf("{\"fp32\": %.1f", rate_of<Floats>(sizeof(Floats) / 2.0, [factor](Floats sum) { return sum * factor + factor; }));
+  std::printf("{\"fp32\": %.1f",
+              rate_of<Floats>(sizeof(Floats) / 2.0, [factor](Floats sum) { return sum * factor + factor; }));
 #ifdef __AVX512BF16__
   const __m512bh pairs = _mm512_cvtne2ps_pbh(factor, factor);
-  std::printf(", \"bf16\": %.1f", rate_of<Floats>(64, [pairs](Floats sum) -> Floats { return _mm512_dpbf16_ps(sum, pairs, pairs); }));
+  std::printf(", \"bf16\": %.1f",
+              rate_of<Floats>(64, [pairs](Floats sum) -> Floats { return _mm512_dpbf16_ps(sum, pairs, pairs); }));
 #endif
   std::puts("}");
 }

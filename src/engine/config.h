@@ -21,10 +21,11 @@ enum class OptimizerState : uint8_t { fp32, bf16 };
 enum class Quantization : uint8_t { none, nf4 };
 
 // How a config spells the enumerators that other commands print.
-constexpr std::array precision_names{"auto", "fp32", "bf16", "fp16", "fp8"};
-constexpr std::array recompute_names{"none", "selective", "full"};
-constexpr std::array schedule_names{"cosine", "constant", "linear", "wsd"};
-constexpr std::array offload_names{"none", "host", "disk"};
+inline constexpr std::array precision_names{"auto", "fp32", "bf16", "fp16", "fp8"};
+inline constexpr std::array recompute_names{"none", "selective", "full"};
+inline constexpr std::array schedule_names{"cosine", "constant", "linear", "wsd"};
+inline constexpr std::array table_rule_names{"rowwise_adagrad", "sgd"};
+inline constexpr std::array offload_names{"none", "host", "disk"};
 
 // Everything that describes a run, with its defaults. docs/configuration.md explains each field.
 struct Config {

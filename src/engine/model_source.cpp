@@ -8,6 +8,7 @@
 #include <shale/engine/model_source.h>
 #include <shale/io/hub/settings.h>
 #include <shale/io/model_folder.h>
+#include <shale/io/text.h>
 
 namespace shale {
 namespace {
@@ -19,8 +20,7 @@ std::string hub_name(const std::string& path_or_hub_id) {
   const std::optional<HubId> id = HubId::parse(path_or_hub_id);
   std::error_code absent;
   if (!id || id->repository.find('/') == std::string::npos || fs::exists(path_or_hub_id, absent)) return "";
-  std::string name = fs::path(id->repository).filename();
-  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  std::string name = ascii_lowercase(fs::path(id->repository).filename().native());
   // Adapters name the quantized copy that they were trained over.
   for (const std::string_view ending : {"-bnb-4bit", "-bnb-8bit", "-unsloth"}) {
     if (name.ends_with(ending)) name.resize(name.size() - ending.size());

@@ -11,7 +11,8 @@ ModelWriter::ModelWriter(const Module& model, const ModelSource& source, Form fo
                          const std::filesystem::path& destination)
     : folder_(destination) {
   form == Form::model ? begin_model(model, source) : begin_adapter(model, source);
-  if (form == Form::model && run.data.max_pixels) source.architecture.rows.pictures->write_areas(folder_.path());
+  const auto& pictures = source.architecture.rows.pictures;
+  if (form == Form::model && pictures && run.data.max_pixels) pictures->write_areas(folder_.path());
   if (!run.data.chat_template.empty()) write_chat_template(source, run.data.chat_template);
 }
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <set>
 
 #include <fmt/ranges.h>
@@ -7,6 +6,7 @@
 #include <shale/engine/run_identity.h>
 #include <shale/io/checksum.h>
 #include <shale/io/json.h>
+#include <shale/io/model_files.h>
 
 namespace shale {
 namespace {
@@ -32,7 +32,7 @@ std::string_view compared_part(std::string_view value) { return value.substr(0, 
 Settings identity_of(const Config& config, const ModelSource& model, const Module& whole) {
   const Architecture& architecture = model.architecture;
   std::string contents =
-      model.folder.empty() ? architecture.description : read_file(model.folder / "config.json", max_json_bytes);
+      model.folder.empty() ? architecture.description : read_file(model.folder / config_file, max_json_bytes);
   contents += model.weights ? sample_of(model.weights->files()) : "random";
   if (model.lora)
     contents += model.lora->identity() + (model.adapter_weights ? sample_of(model.adapter_weights->files()) : "");
@@ -60,9 +60,17 @@ Settings identity_of(const Config& config, const ModelSource& model, const Modul
   return identity;
 }
 
-Settings identity_of(const Config& config, const ModelSource& model, const Module& whole, const Dataset& data) {
+Settings training_identity_of(const Config& config, const ModelSource& model, const Module& whole) {
   Settings identity = identity_of(config, model, whole);
   identity["optimizer.name"] = config.optimizer.name;
+  if (!whole.tables().empty())
+    identity["optimizer.table_rule"] = table_rule_names.at(static_cast<size_t>(config.optimizer.table_rule));
+  return identity;
+}
+
+Settings training_identity_of(const Config& config, const ModelSource& model, const Module& whole,
+                              const Dataset& data) {
+  Settings identity = training_identity_of(config, model, whole);
   identity["data"] = fmt::format("{:016x} ({})", data.fingerprint(), data.summary());
   identity["data.shuffle"] = fmt::format("{}", config.data.shuffle);
   identity["train.global_batch"] = fmt::format("{}", config.train.global_batch);
@@ -71,11 +79,9 @@ Settings identity_of(const Config& config, const ModelSource& model, const Modul
 }
 
 Settings tuning_of(const Config& config) {
-  constexpr std::array precisions{"auto", "fp32", "bf16", "fp16", "fp8"};
-  constexpr std::array schedules{"cosine", "constant", "linear", "wsd"};
   const auto& [lr, betas, eps, weight_decay, clip_norm, state, rule, table_rule, table_lr] = config.optimizer;
   const auto& [name, warmup_steps, decay_steps, min_lr_ratio] = config.schedule;
-  return {{"train.precision", precisions.at(static_cast<size_t>(config.train.precision))},
+  return {{"train.precision", precision_names.at(static_cast<size_t>(config.train.precision))},
           {"optimizer.lr", fmt::format("{}", lr)},
           {"optimizer.betas", fmt::format("{},{}", betas[0], betas[1])},
           {"optimizer.eps", fmt::format("{}", eps)},
@@ -84,7 +90,7 @@ Settings tuning_of(const Config& config) {
           {"optimizer.state", state == OptimizerState::bf16 ? "bf16" : "fp32"},
           {"optimizer.table_lr", table_lr ? fmt::format("{}", *table_lr) : "null"},
           {"lora.quantize", config.lora.quantize == Quantization::nf4 ? "nf4" : "none"},
-          {"schedule.name", schedules.at(static_cast<size_t>(name))},
+          {"schedule.name", schedule_names.at(static_cast<size_t>(name))},
           {"schedule.warmup_steps", fmt::format("{}", warmup_steps)},
           {"schedule.decay_steps", decay_steps ? fmt::format("{}", *decay_steps) : "null"},
           {"schedule.min_lr_ratio", fmt::format("{}", min_lr_ratio)}};

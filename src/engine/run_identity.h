@@ -11,9 +11,12 @@ namespace shale {
 // Values by config key. What follows a space in a value is for people, and is not compared.
 using Settings = std::map<std::string, std::string>;
 
-// What makes two jobs the same run: the model's and the data's contents, wherever they lie, and each step's rows.
-Settings identity_of(const Config& config, const ModelSource& model, const Module& whole, const Dataset& data);
+// What the weights in a checkpoint belong to: the model's contents, wherever they lie, and what is trained of it.
 Settings identity_of(const Config& config, const ModelSource& model, const Module& whole);
+// What makes two jobs the same run: also the kind of optimizer state, and then the data's contents and each step's
+// rows.
+Settings training_identity_of(const Config& config, const ModelSource& model, const Module& whole);
+Settings training_identity_of(const Config& config, const ModelSource& model, const Module& whole, const Dataset& data);
 
 // What changes the result, but may be changed in mid-run.
 Settings tuning_of(const Config& config);

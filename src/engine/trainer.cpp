@@ -77,7 +77,8 @@ class Run {
 
  private:
   RunFolder::Start claim_folder() {
-    world_.together([&] { identity_ = identity_of(config_, job_.source(), job_.whole_model(), *data_.train); });
+    world_.together(
+        [&] { identity_ = training_identity_of(config_, job_.source(), job_.whole_model(), *data_.train); });
     world_.on_first_rank([&] { folder_.emplace(config_, identity_, steps_); });
     return static_cast<RunFolder::Start>(
         world_.broadcast(folder_ ? std::string{static_cast<char>(folder_->start())} : "")[0]);

@@ -24,7 +24,7 @@ SHALE_KERNEL void store_unbiased(const At& at, Out array, int64_t index, typenam
 
 // Adds a shard's gradient to a pass's, without rounding.
 struct AddStoredGradient {
-  static constexpr auto name = "add gradient";
+  static constexpr auto name = "add stored gradient";
   In addend;
   Floats total;
   Chunks chunks;

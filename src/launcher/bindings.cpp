@@ -8,6 +8,7 @@
 #include <utf8proc.h>
 
 #include <shale/io/json.h>
+#include <shale/io/text.h>
 #include <shale/launcher/bindings.h>
 #include <shale/runtime/error.h>
 
@@ -18,9 +19,7 @@ namespace {
   throw InputError("must be {}, but is {}", wanted, describe(value));
 }
 
-bool spells(const Yaml& value, std::string_view word) {
-  return std::ranges::equal(value.text, word, {}, [](unsigned char letter) { return std::tolower(letter); });
-}
+bool spells(const Yaml& value, std::string_view word) { return ascii_lowercase(value.text) == word; }
 
 std::optional<bool> parse_flag(const Yaml& value) {
   if (spells(value, "true") || spells(value, "yes") || spells(value, "on")) return true;

@@ -42,8 +42,7 @@ struct Fsdp::State {
     ShardedModel& weights = job.shard(true);
     world.together([&] {
       learner.emplace(weights, learner_options(config));
-      identity = identity_of(config, job.source(), module);
-      identity["optimizer.name"] = config.optimizer.name;
+      identity = training_identity_of(config, job.source(), module);
       job.device().synchronize();
     });
   }
@@ -143,7 +142,7 @@ void Fsdp::export_model(const std::filesystem::path& folder) {
       throw InputError("the export would replace model.path, {}. Export to a new folder", folder.string());
     }
     const bool is_own = std::filesystem::weakly_canonical(folder) ==
-                        std::filesystem::weakly_canonical(state_->config.output.dir / "model");
+                        std::filesystem::weakly_canonical(state_->config.output.export_dir());
     if (!std::filesystem::exists(folder) || std::filesystem::is_empty(folder) ||
         (is_own && !state_->config.output.dir.empty()))
       return;
@@ -187,7 +186,7 @@ Variable Pass::target(std::span<const float> values, const Shape& shape) {
 }
 
 void Pass::backward(const Variable& loss, std::optional<double> weight) {
-  if (!tape_ || !open_) throw Error("backward: call it once in each train_pass, and never in an eval_pass");
+  if (!tape_) throw Error("backward: call it once in each train_pass, and never in an eval_pass");
   if (!loss.needs_gradient() || loss.tape() != tape()) {
     throw Error(
         "backward: no trained parameter went into the loss in this pass; make the model's input with Pass::input");
@@ -200,6 +199,7 @@ void Pass::backward(const Variable& loss, std::optional<double> weight) {
   open_ = false;
   state_.stage = Stage::broken;
   state_.learner->backward(*tape_);
+  tape_.reset();
   state_.stage = Stage::between_passes;
 }
 

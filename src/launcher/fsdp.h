@@ -19,7 +19,8 @@ struct PassOptions {
 // A module, sharded over the ranks with its optimizer, for a loop of one's own. All calls are collective.
 //
 // It takes from the config what concerns weights: model, parallel, offload, lora, the optimizer, and train's precision,
-// device, recompute, freeze and seed; and for checkpoints, output.dir and checkpoint.keep. The loop does the rest.
+// device, recompute, freeze and seed; and for checkpoints, output.dir and checkpoint.keep. The loop does the rest,
+// clipping included.
 class Fsdp {
  public:
   // Seals the module, which must outlive this, and allocates this rank's shards.
@@ -39,8 +40,8 @@ class Fsdp {
 
   // After the step's last pass. Returns the norm of the gradient over all ranks, before it is clipped.
   double clip_grad_norm(double limit);
-  // Updates with optimizer.lr times a schedule's factor. If the gradient is not finite, nothing changes on any rank,
-  // and it returns false.
+  // Updates with optimizer.lr times a schedule's factor. If the gradient is not finite, no weight changes on any rank,
+  // and it returns false. The step still counts, and in fp16 the loss scale falls.
   bool step(double rate_factor = 1);
 
   // A checkpoint in output.dir, from which any number of ranks can go on.
@@ -67,7 +68,7 @@ class Pass {
   Pass(const Pass&) = delete;
   Pass& operator=(const Pass&) = delete;
 
-  // Null in evaluation.
+  // Null in evaluation, and after backward.
   Tape* tape() { return tape_ ? &*tape_ : nullptr; }
   // In the dtype that the model computes with, or in fp32.
   Variable input(std::span<const float> values, const Shape& shape);

@@ -68,7 +68,7 @@ std::vector<Key> keys_of(Config& config) {
       {"optimizer", "weight_decay", number(optimizer.weight_decay, non_negative)},
       {"optimizer", "clip_norm", number(optimizer.clip_norm, non_negative), {"max_grad_norm", "gradient_clipping"}},
       {"optimizer", "state", choice(optimizer.state, {"fp32", "bf16"})},
-      {"optimizer", "table_rule", choice(optimizer.table_rule, {"rowwise_adagrad", "sgd"})},
+      {"optimizer", "table_rule", choice(optimizer.table_rule, table_rule_names)},
       {"optimizer", "table_lr", number(optimizer.table_lr, non_negative)},
 
       {"schedule", "name", choice(schedule.name, schedule_names), {"lr_scheduler_type"}},

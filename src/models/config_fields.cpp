@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include <fmt/core.h>
 
+#include <shale/io/text.h>
 #include <shale/models/config_fields.h>
 
 namespace shale {
@@ -76,10 +76,9 @@ DType read_dtype(const JsonFields& config) {
 
 void require_architecture(const JsonFields& config, std::string_view name) {
   // Early conversions spell it LLaMAForCausalLM.
-  const auto lower = [](unsigned char c) { return std::tolower(c); };
   using Names = std::vector<std::string>;
   for (const std::string& given : config.find<Names>("architectures").value_or(Names())) {
-    if (std::ranges::equal(given, name, {}, lower, lower)) continue;
+    if (ascii_lowercase(given) == ascii_lowercase(name)) continue;
     config.refuse("architectures", fmt::format("of this family, only {} is supported", name));
   }
 }

@@ -68,7 +68,7 @@ Variable::Recall Variable::recall() const {
 
 Variable Variable::kept_on(Tape* tape) const {
   Variable same = *this;
-  same.constant_ |= tape_ == nullptr;
+  same.constant_ |= this->tape() == nullptr;
   same.put_on(tape);
   same.fleeting_ = false;
   return same;

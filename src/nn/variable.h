@@ -99,7 +99,4 @@ Variable differentiable(const Variable& value, const std::vector<Pullback>& oper
 // that refers to must live until then.
 Variable recomputed(Recompute level, const Variable& x, const Function& forward);
 
-// Uninitialised.
-inline Tensor tensor_like(const Tensor& other) { return {other.device(), other.dtype(), other.shape()}; }
-
 }  // namespace shale

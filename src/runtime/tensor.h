@@ -15,8 +15,8 @@ using Shape = std::vector<int64_t>;
 
 int64_t element_count(const Shape& shape);
 
-// An array in a device's memory. Copies and slices share the memory, which is freed with the last of them; the device
-// must outlive them all. Seen as a matrix, the last dimension gives the columns and all the others the rows.
+// An array in a device's memory. Copies and slices share the memory, which is freed with the last of them.
+// Seen as a matrix, the last dimension gives the columns and all the others the rows.
 class Tensor {
  public:
   Tensor() = default;
@@ -56,5 +56,8 @@ class Tensor {
   View view_;
   Shape shape_;
 };
+
+// Uninitialised.
+inline Tensor tensor_like(const Tensor& other) { return {other.device(), other.dtype(), other.shape()}; }
 
 }  // namespace shale

@@ -116,6 +116,19 @@ TEST_F(Library, ALoopGivesTheSameOnAnyLayoutAndResumesOnAnother) {
   }
 }
 
+TEST_F(Library, ACheckpointOfAnotherTableRuleIsRefused) {
+  train_shop({2, 1, TablePlacement::row_wise}, 1, folder_);
+  Shop shop(TablePlacement::row_wise);
+  const auto resume = [&] {
+    Fsdp(world(), shop,
+         {.train = {.device = DeviceChoice::cpu},
+          .optimizer = {.table_rule = SparseRule::sgd},
+          .output = {.dir = folder_}})
+        .materialize();
+  };
+  EXPECT_THAT(message_of<SharedFailure>(resume), HasSubstr("optimizer.table_rule"));
+}
+
 struct Line : Module {
   explicit Line(int64_t inputs = 2) : weight(root().parameter("weight", {inputs, 1}, {.mean = 1})) {}
   Variable operator()(const Variable& x) const { return matmul(x, Variable::of(weight, x.tape())); }

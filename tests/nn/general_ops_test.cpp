@@ -80,6 +80,13 @@ TEST_P(GeneralOps, ArithmeticBroadcasts) {
   }
 }
 
+TEST_P(GeneralOps, AScalarIsNotRoundedAndDoesNotWidenTheResult) {
+  // In bf16 the scalar would be 1.
+  const Variable difference = full(device(), {2}, 1, DType::bf16) - full(device(), {}, 1 - 0x1p-12F);
+  EXPECT_EQ(difference.dtype(), DType::bf16);
+  EXPECT_EQ(download(difference.value()), Doubles(2, 0x1p-12));
+}
+
 TEST_P(GeneralOps, Activations) {
   using enum Activation;
   const auto logistic = [](double x) { return 1 / (1 + std::exp(-x)); };

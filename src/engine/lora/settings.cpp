@@ -164,6 +164,12 @@ LoraSettings LoraSettings::respelled(const Spellings& spellings) const {
     if (!file.contains(key) || !file[key].is_array()) continue;
     for (Json& name : file[key]) name = respell_module(name.get<std::string>(), spellings);
   }
+  for (const char* key : {"rank_pattern", "alpha_pattern"}) {
+    if (!file.contains(key) || !file[key].is_object()) continue;
+    Json own = Json::object();
+    for (const auto& [name, value] : file[key].items()) own[respell_module(name, spellings)] = value;
+    file[key] = std::move(own);
+  }
   LoraSettings settings = parse(file.dump(), where);
   settings.typed = typed;
   return settings;

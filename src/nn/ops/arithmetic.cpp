@@ -10,16 +10,17 @@ namespace {
 
 using kernels::Pairing;
 
-DType common_dtype(const Variable& a, const Variable& b) {
+// As in PyTorch, a scalar does not widen the result.
+DType result_dtype(const Variable& a, const Variable& b) {
   if (a.shape().empty() != b.shape().empty()) return (a.shape().empty() ? b : a).dtype();
   return a.dtype() == b.dtype() ? a.dtype() : DType::f32;
 }
 
 Variable paired(const char* op, Pairing pairing, const Variable& a, const Variable& b) {
   const Shape shape = broadcast_shape(op, a.shape(), b.shape());
-  const DType dtype = common_dtype(a, b);
+  const DType dtype = a.dtype() == b.dtype() ? a.dtype() : DType::f32;
   const auto seen = [&](const Variable& x) { return Seen::broadcast(to(x.untaped(), dtype).value(), shape); };
-  return Variable(pair_elements(pairing, shape, seen(a), seen(b)));
+  return to(Variable(pair_elements(pairing, shape, seen(a), seen(b))), result_dtype(a, b));
 }
 
 Seen whole(const Variable& x) { return Seen::broadcast(x.value(), x.shape()); }

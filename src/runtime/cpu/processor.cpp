@@ -44,7 +44,7 @@ CoreShare fit_threads_to_cores(const World& world) {
   const auto sharers =
       static_cast<int>(std::ranges::count_if(world.all_gather(fmt::format("{}", fmt::join(mine, " "))), overlaps));
   fit_threads_to_share(sharers);
-  return {cores, sharers, static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)), omp_get_max_threads()};
+  return {cores, sharers, static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN))};
 }
 
 void fit_threads_to_share(int ranks) {

@@ -10,7 +10,6 @@ struct CoreShare {
   // Ranks, this one included, that may run on any of them.
   int sharers;
   int host_cores;
-  int threads;
 };
 
 // Collective. Sets the calling thread's OpenMP team to the affinity mask divided among the ranks that share it, unless

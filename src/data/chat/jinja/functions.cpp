@@ -36,13 +36,13 @@ Value range(const Call& c) {
   const bool from_zero = c.arguments.values.size() == 1;
   const int64_t stop = whole_of(c.get(from_zero ? 0 : 1));
   const int64_t step = whole_of(c.get(2, integer(1)));
+  if (step == 0) throw InputError("a range's step is zero");
   Values& result = c.context.values();
   for (int64_t i = from_zero ? 0 : whole_of(c.get(0)); step > 0 ? i < stop : i > stop;) {
     if (result.size() == sandbox_limit) throw InputError("a range has over {} items", sandbox_limit);
     result.push_back(integer(i));
     if (__builtin_add_overflow(i, step, &i)) break;
   }
-  if (step == 0) throw InputError("a range's step is zero");
   return container(Kind::view, result);
 }
 
