@@ -171,7 +171,7 @@ TEST_P(Ops, AttentionDropsTheSameWeightsOfARowWhereverItStands) {
     std::vector<int32_t> places(offsets.back());
     std::iota(places.begin(), places.end(), first_place);
     const int64_t skipped = offsets.back() - length;
-    Doubles qkv(offsets.back() * 4 * length);
+    Doubles qkv(4 * length * offsets.back());
     for (int64_t key = 0; key < length; ++key) qkv[((skipped + key) * 4 + 3) * length + key] = length;
     Module module;
     const SelfAttention attention{
