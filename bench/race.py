@@ -135,7 +135,8 @@ def report_share_of_limit(track: Track, ours: Result, shale: str, overrides: lis
     if not probe.exists():
         return
     plan = track.plan("shale", shale, [*overrides, "train.recompute=none"])
-    rates = json.loads(subprocess.check_output([probe]))
+    all_cores = {"OMP_NUM_THREADS": str(len(os.sched_getaffinity(0)))}
+    rates = json.loads(subprocess.check_output([probe], env=dict(os.environ) | all_cores))
     limit = rates.get(plan["compute_dtype"], rates["fp32"])
     tokens = track.config["train"]["global_batch"] * track.config["data"]["seq_len"]
     rate = plan["step_flops"] * track.ranks / tokens * ours.tokens_per_second / 1e9
