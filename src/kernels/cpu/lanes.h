@@ -67,7 +67,12 @@ struct Lanes {
   friend Lanes if_positive(Lanes test, Lanes yes, Lanes no) { return test.values > 0 ? yes.values : no.values; }
   friend Lanes exp(Lanes x) { return x.array().exp(); }
   friend Lanes log(Lanes x) { return x.array().log(); }
+#ifdef __AVX512F__
+  // Eigen would take exact roots one at a time.
+  friend Lanes sqrt(Lanes x) { return Vector(_mm512_maskz_sqrt_ps(0xffff, x.values)); }
+#else
   friend Lanes sqrt(Lanes x) { return x.array().sqrt(); }
+#endif
   friend Lanes sine(Lanes x) { return x.array().sin(); }
   friend Lanes cosine(Lanes x) { return x.array().cos(); }
 };
