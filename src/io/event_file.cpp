@@ -1,7 +1,7 @@
 #include <array>
 #include <bit>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <isa-l/crc.h>
 
 #include <shale/io/event_file.h>

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <shale/models/decoder.h>
 #include <shale/models/families.h>

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <shale/models/config_fields.h>
 #include <shale/models/encoder.h>

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <shale/models/config_fields.h>
 #include <shale/models/encoder.h>

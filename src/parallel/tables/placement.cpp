@@ -2,7 +2,7 @@
 #include <cmath>
 #include <tuple>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <shale/parallel/tables/placement.h>
 
