@@ -9,7 +9,8 @@ namespace shale::kernels {
 struct SmallProducts {
   static constexpr auto name = "small products";
   static constexpr int rows_at_once = 4;
-  In a;
+  // Read an element at a time, which is quickest in fp32.
+  FloatsIn a;
   In b;
   Out out;
   // Of one product.
@@ -33,8 +34,7 @@ struct SmallProducts {
       for (int64_t k = 0; k < depth; ++k) {
         const auto right = at.load(b[product * depth + k]);
         SHALE_UNROLL
-        for (int i = 0; i < rows_at_once; ++i)
-          sums[i] = sums[i] + right * element_at<Team>(left + (row(i) * row_stride + k * depth_stride));
+        for (int i = 0; i < rows_at_once; ++i) sums[i] = sums[i] + right * left[row(i) * row_stride + k * depth_stride];
       }
       SHALE_UNROLL
       for (int i = 0; i < rows_at_once; ++i) at.store(out[product * rows + row(i)], sums[i]);

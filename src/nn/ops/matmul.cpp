@@ -28,9 +28,9 @@ struct Stack {
 };
 
 Variable small_products(const Stack& a, const Stack& b) {
-  const Variable& left = a.stored;
+  const Variable left = to(a.stored, DType::f32);
   const Variable right = b.as_it_reads();
-  const Tensor out(left.device(), left.dtype(), {a.count(), a.rows(), b.columns()});
+  const Tensor out(right.device(), right.dtype(), {a.count(), a.rows(), b.columns()});
   const int64_t items = a.count() * ceil_div(a.rows(), kernels::SmallProducts::rows_at_once);
   kernels::launch<kernels::SmallProducts>(out.device(), out.dtype(), {items, b.columns()}, left.value().flat(),
                                           right.value(), out, a.rows(), a.columns(), b.columns(),
