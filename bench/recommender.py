@@ -22,7 +22,7 @@ def measure(name: str, command: list[str], ranks: int, folder: Path, env: dict[s
     reports = re.findall(r"loss ([0-9.]+), ([0-9]+) samples/s", output)
     # The first steps build plans and allocate.
     speed = statistics.median(float(speed) for _, speed in reports[1:])
-    print(f"  {name:9} {speed:9,.0f} samples/s  loss {reports[0][0]} to {reports[-1][0]}", flush=True)
+    print(f"  {name:13} {speed:9,.0f} samples/s  loss {reports[0][0]} to {reports[-1][0]}", flush=True)
     return speed
 
 
@@ -45,8 +45,12 @@ def main() -> None:
                 subprocess.run(
                     [examples / "make_clicks", str(arguments.steps * arguments.batch), ids], stdout=clicks, check=True
                 )
-            peer = [sys.executable, str(HERE / "recommender_peer.py"), *sizes]
-            theirs = measure("TorchRec", peer, arguments.ranks, folder, PEER_ALLOCATOR)
+            peer = [sys.executable, str(HERE / "recommender_peer.py")]
+            # Shale's dense layers compute in bf16 where the processor has it, so the peer gets the better of the two.
+            theirs = max(
+                measure(f"TorchRec {precision}", [*peer, precision, *sizes], arguments.ranks, folder, PEER_ALLOCATOR)
+                for precision in ("fp32", "bf16")
+            )
             ours = measure("Shale", [str(examples / "recommender"), *sizes], arguments.ranks, folder, {})
         print(f"  Result: {ours / theirs:.2f}x", flush=True)
 

@@ -27,12 +27,13 @@ def batch_of(lines: list[str], table_rows: int) -> Batch:
 
 
 def main() -> None:
-    steps, step_rows, table_rows, width = map(int, sys.argv[2:])
+    precision, clicks, *sizes = sys.argv[1:]
+    steps, step_rows, table_rows, width = map(int, sizes)
     rank, ranks = int(os.environ["OMPI_COMM_WORLD_RANK"]), int(os.environ["OMPI_COMM_WORLD_SIZE"])
     os.environ["LOCAL_WORLD_SIZE"] = str(ranks)
-    dist.init_process_group("gloo", Path("rendezvous").resolve().as_uri(), rank=rank, world_size=ranks)
+    dist.init_process_group("gloo", Path(f"rendezvous-{precision}").resolve().as_uri(), rank=rank, world_size=ranks)
     # Parsed beforehand, which Shale's example does within its steps.
-    lines = Path(sys.argv[1]).read_text().splitlines()
+    lines = Path(clicks).read_text().splitlines()
     batches = [batch_of(lines[s * step_rows + rank : (s + 1) * step_rows : ranks], table_rows) for s in range(steps)]
 
     tables = [
@@ -48,7 +49,8 @@ def main() -> None:
 
     losses, since = 0.0, time.perf_counter()
     for step, (labels, counts, sparse) in enumerate(batches, 1):
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(model(counts, sparse), labels)
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
+            loss = torch.nn.functional.binary_cross_entropy_with_logits(model(counts, sparse), labels)
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
