@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <numeric>
 
 #include <shale/models/vision_decoder.h>

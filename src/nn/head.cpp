@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <shale/kernels/cross_entropy.h>
 #include <shale/kernels/launch.h>
 #include <shale/kernels/rows.h>

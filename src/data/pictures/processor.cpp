@@ -48,7 +48,8 @@ class Settings {
     const Json type = (*this)["image_processor_type"];
     const auto matches = [&](std::string_view name) { return type.get<std::string>().starts_with(name); };
     if (type.is_null() || (type.is_string() && std::ranges::any_of(known, matches))) return;
-    refuse("image_processor_type", fmt::format("for this model, Shale supports only {}", fmt::join(known, ", ")));
+    refuse("image_processor_type",
+           fmt::format("for this model, Shale supports only {}", fmt::join(known.begin(), known.end(), ", ")));
   }
 
   template <class Integer>

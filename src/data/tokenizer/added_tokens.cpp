@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <shale/data/tokenizer/added_tokens.h>
 #include <shale/data/tokenizer/unicode.h>
 #include <shale/runtime/error.h>

@@ -48,7 +48,9 @@ Speaker::Speaker(Job& job)
   const std::vector<Row> end = share([&] {
     const std::optional<int32_t> token =
         has_tokenizer() ? encoder_.text_encoder().tokenizer().end_of_text : std::nullopt;
-    return token ? std::vector<Row>{{.ids = {*token}}} : std::vector<Row>();
+    std::vector<Row> rows;
+    if (token) rows.emplace_back().ids.push_back(*token);
+    return rows;
   });
   for (const Row& token : end) sampling_.stop_tokens.push_back(token.ids.front());
   if (sampling_.ignored.empty()) return;

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <shale/engine/plan/check.h>
 #include <shale/engine/plan/search.h>
 #include <shale/runtime/cpu/host_memory.h>

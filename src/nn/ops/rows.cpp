@@ -31,7 +31,7 @@ void check_rows(const char* op, std::span<const int32_t> rows, const Tensor& x) 
 
 Variable columns_of(const Variable& x, std::span<const int32_t> columns) {
   Shape shape = x.shape();
-  shape.back() = std::ssize(columns);
+  shape.at(shape.size() - 1) = std::ssize(columns);
   const Tensor y(x.device(), x.dtype(), shape);
   kernels::launch<kernels::TakeColumns>(y.device(), y.dtype(), {y.rows(), y.columns()}, x.value(),
                                         Tensor::upload(y.device(), columns), y, y.columns());
