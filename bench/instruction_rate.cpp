@@ -14,8 +14,9 @@ template <class Vector, class MultiplyAdd>
 double rate_of(double flops_each, MultiplyAdd multiply_add) {
   constexpr long rounds = 20'000'000;
   double total = 0;
+  // The best of many: on a shared machine, a neighbour can slow a core for seconds.
 #pragma omp parallel reduction(+ : total)
-  for (int trial = 0; trial < 5; ++trial) {
+  for (int trial = 0; trial < 25; ++trial) {
     Vector sums[chains]{};
     const auto started = std::chrono::steady_clock::now();
     for (long round = 0; round < rounds; ++round) {
