@@ -56,12 +56,9 @@ TEST(Bert, ANewHeadIsDrawnReportedAndExported) {
 
   // The export is a classifier by itself, and scores as the checkpoint does.
   const auto score = [&](const Words& settings) {
-    const Outcome scored = run_shale(
-        mpirun(1),
-        Words{"eval", reference / "bert/run.yaml", "data.eval=" + (reference / "bert_classifier/rows.jsonl").string()} +
-            settings);
-    EXPECT_EQ(scored.status, 0) << scored;
-    return std::stod(scored.output.substr(scored.output.rfind(": loss ") + 7));
+    return loss_in(run_shale(mpirun(1), Words{"eval", reference / "bert/run.yaml",
+                                              "data.eval=" + (reference / "bert_classifier/rows.jsonl").string()} +
+                                            settings));
   };
   EXPECT_NEAR(score({"model.path=" + (scratch / "run/model").string(), "output.dir=" + (scratch / "none").string()}),
               score({"model.labels=[a, b, c]", "output.dir=" + (scratch / "run").string()}), 2e-3);

@@ -31,12 +31,6 @@ std::string first_rows(const Scratch& scratch, int count) {
   return "data.eval=" + scratch.write("rows.jsonl", rows).string();
 }
 
-double loss_in(const Outcome& outcome) {
-  const size_t at = outcome.output.find(": loss ");
-  if (outcome.status != 0 || at == std::string::npos) throw Error("no loss in:\n{}", outcome.output);
-  return std::stod(outcome.output.substr(at + 7));
-}
-
 TEST(Evaluation, MatchesTransformersOnTheRowsOfTheFirstStep) {
   const Scratch scratch;
   EXPECT_NEAR(loss_in(Trial({first_rows(scratch, 5)}).other("eval", 2)), read_steps(reference / "qwen2").at(0).loss,

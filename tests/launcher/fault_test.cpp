@@ -75,7 +75,7 @@ TEST(Fault, SeveralSuchStepsStopTheRunAndSpareTheCheckpoint) {
 
 TEST(Fault, OutOfMemorySaysHowMuchAndWhatHelps) {
   const Scratch scratch;
-  const Trial trial(random_model(scratch, {{"hidden_size", 16384}, {"intermediate_size", 1 << 24}}) +
+  const Trial trial(random_model("qwen2", scratch, {{"hidden_size", 16384}, {"intermediate_size", 1 << 24}}) +
                     Words{"train.check_memory=false"});
   EXPECT_THAT(trial.attempt(2),
               FieldsAre(1, ContainsRegex("out of memory: [0-9]{7} MiB more .*optimizer.state.*ranks")));

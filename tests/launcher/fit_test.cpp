@@ -34,15 +34,8 @@ Layout draw_layout(std::mt19937& random, bool experts = false) {
   const std::string other = ranks == 4 ? splits[random() % splits.size()] : split;
   return {ranks,
           {split, other, pick("parallel.zero_stage", {"0", "1", "2", "3", "3"}),
-
            pick("train.recompute", {"none", "selective", "full"}), pick("offload.params", {"none", "host", "disk"}),
            pick("offload.optimizer", {"none", "host", "disk"}), pick("train.micro_batch", {"1", "2"})}};
-}
-
-json plan(const Words& arguments) {
-  const Outcome outcome = run_shale({}, Words{"plan", "--json"} + arguments);
-  if (outcome.status != 0) throw Error("exit status {}:\n{}", outcome.status, outcome.output);
-  return json::parse(outcome.output);
 }
 
 TEST(Fit, AnyLayoutResumesAnyOtherAndMatchesTransformers) {
@@ -84,11 +77,9 @@ TEST(Fit, ThePlanHasThePeakOfTheRunInAnyLayout) {
     const fs::path output = scratch / std::to_string(trial);
     train("qwen3", ranks, output, settings);
     double measured = 0;
-    std::ifstream metrics(output / "metrics.jsonl");
-    for (std::string line; std::getline(metrics, line);)
-      measured = json::parse(line).value("peak_memory_bytes", measured);
+    for (const json& line : lines_of(output / "metrics.jsonl")) measured = line.value("peak_memory_bytes", measured);
 
-    const json planned = plan(Words{"--ranks", std::to_string(ranks), reference / "qwen3/run.yaml"} + settings);
+    const json planned = plan_of(Words{"--ranks", std::to_string(ranks), reference / "qwen3/run.yaml"} + settings);
     EXPECT_NEAR(planned["peak_memory_bytes"].get<double>(), measured, 0.01 * measured);
     int64_t sum = 0;
     for (const json& bytes : planned["breakdown"]) sum += bytes.get<int64_t>();
@@ -108,13 +99,12 @@ Words large_model(const Scratch& scratch) {
 
 TEST(Fit, EachRanksStateFallsInProportionToTheRanks) {
   const Scratch scratch;
-  const Words wide = changed_model("llama", scratch, {{"hidden_size", 256}, {"intermediate_size", 512}}) +
-                     Words{"model.init=random", "train.device=cpu", "train.global_batch=8",
-                           "train.epochs=null", "train.steps=2",    "output.export=false"};
+  const Words wide = random_model("llama", scratch, {{"hidden_size", 256}, {"intermediate_size", 512}}) + lasting(2) +
+                     Words{"train.device=cpu", "train.global_batch=8", "output.export=false"};
   for (const int ranks : {1, 2, 3, 8}) {
     const fs::path output = scratch / std::to_string(ranks);
     train("llama", ranks, output, wide);
-    const json planned = plan(Words{"--ranks", std::to_string(ranks), reference / "llama/run.yaml"} + wide);
+    const json planned = plan_of(Words{"--ranks", std::to_string(ranks), reference / "llama/run.yaml"} + wide);
     const double share = planned["parameters"].get<double>() / ranks;
     EXPECT_NEAR(planned["breakdown"]["weights"].get<double>() / (4 * share), 1, 0.02) << ranks;
     EXPECT_NEAR(planned["breakdown"]["optimizer"].get<double>() / (8 * share), 1, 0.02) << ranks;
@@ -126,7 +116,7 @@ TEST(Fit, EachRanksStateFallsInProportionToTheRanks) {
 TEST(Fit, APlanForGpusNeedsOnlyAShape) {
   const Scratch scratch;
   constexpr int64_t parameters = 72'706'203'648;
-  const json planned = plan(large_model(scratch) + Words{"train.global_batch=4096", "--ranks", "512"});
+  const json planned = plan_of(large_model(scratch) + Words{"train.global_batch=4096", "--ranks", "512"});
   EXPECT_EQ(planned["parameters"], parameters);
   EXPECT_EQ(planned["checkpoint_bytes"], 12 * parameters);
   EXPECT_NEAR(planned["breakdown"]["optimizer"].get<double>(), 8.0 * parameters / 512, 1e7);
@@ -137,7 +127,7 @@ TEST(Fit, APlanForGpusNeedsOnlyAShape) {
   EXPECT_NEAR(planned["step_bytes_sent"].get<double>() / (2 * 8.0 * parameters), 1, 0.02);
 
   // Frozen weights stay in the model's files.
-  const json lora = plan(large_model(scratch) + Words{"lora.rank=8", "offload.params=disk"});
+  const json lora = plan_of(large_model(scratch) + Words{"lora.rank=8", "offload.params=disk"});
   EXPECT_NEAR(lora["disk_bytes"].get<double>(), 4 * lora["trained_parameters"].get<double>(), 1e6);
 }
 
@@ -145,10 +135,10 @@ TEST(Fit, ThePlannerFindsSettingsThatFitOrTheFewestRanks) {
   const Scratch scratch;
   const Words model = large_model(scratch) + Words{"train.global_batch=32"};
   const auto fits = [&](int ranks, const Words& settings) {
-    return plan(model + settings + Words{"--ranks", std::to_string(ranks)})["needed_bytes"] <= 80 * gib;
+    return plan_of(model + settings + Words{"--ranks", std::to_string(ranks)})["needed_bytes"] <= 80 * gib;
   };
   for (const int ranks : {8, 32}) {
-    const json advice = plan(model + Words{"--ranks", std::to_string(ranks), "--memory", "80GiB"});
+    const json advice = plan_of(model + Words{"--ranks", std::to_string(ranks), "--memory", "80GiB"});
     Words settings;
     for (const auto& [key, value] : advice["fastest"]["settings"].items())
       settings.push_back(key + "=" + value.get<std::string>());
@@ -164,10 +154,7 @@ TEST(Fit, ThePlannerFindsSettingsThatFitOrTheFewestRanks) {
 
 TEST(Fit, AJobThatCannotFitIsRefusedBeforeItAllocates) {
   const Scratch scratch;
-  json shape = json::parse(contents_of(reference / "llama/model/config.json"));
-  shape.update({{"hidden_size", 1 << 20}, {"intermediate_size", 1 << 20}});
-  scratch.write("huge/config.json", shape.dump());
-  const Words huge{"model.path=" + (scratch / "huge").string(), "model.init=random"};
+  const Words huge = random_model("llama", scratch, {{"hidden_size", 1 << 20}, {"intermediate_size", 1 << 20}});
   EXPECT_THAT(refusal_of(train_command("llama", scratch / "run", huge)),
               AllOf(HasSubstr("a rank needs"), HasSubstr("No layout")));
   EXPECT_THAT(refusal_of(train_command("llama", scratch / "run", {"parallel.replicate=3"})),
@@ -197,10 +184,7 @@ TEST(Fit, OffloadLeavesNoFileEvenWhenKilledAndAFullDiskIsACleanError) {
   job.wait();
   EXPECT_THAT(files_in(scratch / "disk"), ::testing::ElementsAre(::testing::Pair("theirs", "kept")));
 
-  json shape = json::parse(contents_of(reference / "llama/model/config.json"));
-  shape["intermediate_size"] = 100000;
-  scratch.write("wide/config.json", shape.dump());
-  const Words wide{"model.path=" + (scratch / "wide").string(), "model.init=random"};
+  const Words wide = random_model("llama", scratch, {{"intermediate_size", 100000}});
   const Outcome outcome =
       run_shale({"prlimit", "--fsize=100000000"}, train_command("llama", scratch / "other", offload + wide));
   EXPECT_THAT(outcome,

@@ -26,7 +26,7 @@ void expect_result_of_peft(const std::string& family, const fs::path& output) {
 
 double first_loss(const std::string& family, const Words& settings) {
   const Scratch scratch;
-  train(family, 1, scratch / "run", settings + Words{"train.epochs=null", "train.steps=1", "output.export=false"});
+  train(family, 1, scratch / "run", settings + lasting(1) + Words{"output.export=false"});
   return read_steps(scratch / "run").at(0).loss;
 }
 
@@ -83,12 +83,9 @@ TEST(Lora, ANewAdapterStartsAsTheModelAndIsExportedOrMergedFromItsCheckpoint) {
 
   // Evaluation drops nothing.
   const auto evaluated = [&](const Words& settings) {
-    const std::string output = run_shale({}, Words{"eval", reference / "llama/run.yaml",
-                                                   "data.eval=" + (reference / "llama/rows.jsonl").string(),
-                                                   "output.dir=" + (scratch / "none").string()} +
-                                                 settings)
-                                   .output;
-    return std::stod(output.substr(output.rfind(": loss ") + 7));
+    const Words command{"eval", reference / "llama/run.yaml", "data.eval=" + (reference / "llama/rows.jsonl").string(),
+                        "output.dir=" + (scratch / "none").string()};
+    return loss_in(run_shale({}, command + settings));
   };
   const double loss = evaluated(common);
   EXPECT_LT(loss, evaluated({}) - 0.01);

@@ -123,7 +123,7 @@ class Running {
 
 inline Outcome run_shale(const Words& prefix, const Words& arguments) { return Running(prefix, arguments).wait(); }
 
-// Made by tests/reference/generate.py, with transformers in fp32.
+// Made by tests/reference/generate*.py, with transformers in fp32.
 inline const std::filesystem::path reference = "tests/reference";
 
 inline Words train_command(const std::string& family, const std::filesystem::path& output,
@@ -133,9 +133,13 @@ inline Words train_command(const std::string& family, const std::filesystem::pat
          overrides;
 }
 
-inline void run_to_success(const Words& prefix, const Words& arguments) {
+inline Words lasting(int64_t steps) { return {"train.epochs=null", fmt::format("train.steps={}", steps)}; }
+
+// Gives what the program printed.
+inline std::string run_to_success(const Words& prefix, const Words& arguments) {
   const Outcome outcome = run_shale(prefix, arguments);
   if (outcome.status != 0) throw Error("exit status {}:\n{}", outcome.status, outcome.output);
+  return outcome.output;
 }
 
 inline void train(const std::string& family, int ranks, const std::filesystem::path& output,

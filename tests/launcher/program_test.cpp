@@ -30,7 +30,7 @@ std::vector<Case> cases() {
       {"fp8", "qwen3", 2, {"train.precision=fp8"}, fp8},
       {"bf16_state", "llama", 2, {"train.precision=bf16", "optimizer.state=bf16"}, bf16_state},
       {"one_pass_a_step", "mistral", 1, {"train.micro_batch=5"}, fp32},
-      {"steps_past_an_epoch", "qwen2", 2, {"train.epochs=null", "train.steps=8"}, fp32},
+      {"steps_past_an_epoch", "qwen2", 2, lasting(8), fp32},
       {"experts", "qwen3_moe", 2, {}, fp32},
       {"divided_experts", "qwen3_moe", 3, {"parallel.expert=3", "train.recompute=full"}, fp32},
       {"fused_experts", "mixtral", 1, {"offload.params=disk", "train.recompute=full"}, fp32},

@@ -52,6 +52,26 @@ inline Words changed_model(const std::string& family, const Scratch& scratch, co
   return {"model.path=" + (scratch / "changed").string()};
 }
 
+// The settings for a model that is drawn at random, in a family's shape but for `changes`.
+inline Words random_model(const std::string& family, const Scratch& scratch, const nlohmann::json& changes) {
+  auto config = nlohmann::json::parse(contents_of(reference / family / "model/config.json"));
+  config.update(changes);
+  return {"model.init=random",
+          "model.path=" + scratch.write("shape/config.json", config.dump()).parent_path().string()};
+}
+
+inline nlohmann::json plan_of(const Words& arguments) {
+  return nlohmann::json::parse(run_to_success({}, Words{"plan", "--json"} + arguments));
+}
+
+// What `shale eval` found.
+inline double loss_in(const Outcome& outcome) {
+  const std::string_view mark = ": loss ";
+  const size_t at = outcome.output.rfind(mark);
+  if (outcome.status != 0 || at == std::string::npos) throw Error("no loss in:\n{}", outcome.output);
+  return std::stod(outcome.output.substr(at + mark.size()));
+}
+
 struct Step {
   int64_t step;
   double loss;
@@ -62,10 +82,9 @@ struct Step {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, step, loss, grad_norm, lr, tokens)
 
 inline std::vector<Step> read_steps(const std::filesystem::path& folder) {
-  std::ifstream file(folder / "metrics.jsonl");
   std::vector<Step> steps;
-  for (std::string line; std::getline(file, line);) {
-    if (const auto record = nlohmann::json::parse(line); record.contains("loss")) steps.push_back(record.get<Step>());
+  for (const nlohmann::json& record : lines_of(folder / "metrics.jsonl")) {
+    if (record.contains("loss")) steps.push_back(record.get<Step>());
   }
   return steps;
 }

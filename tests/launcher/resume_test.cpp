@@ -29,10 +29,11 @@ TEST(Resume, OnTheSameLayoutNoBitChanges) {
 TEST(Resume, OnOtherRanksOnlyRoundingChanges) {
   const Scratch scratch;
   // A rank's piece of one of these MLP matrices is up to 2 checksum blocks, the last of them short.
-  const Words large = random_model(scratch, {{"dtype", "float32"},
-                                             {"intermediate_size", 36'000},
-                                             {"num_hidden_layers", 1},
-                                             {"layer_types", {"full_attention"}}}) +
+  const Words large = random_model("qwen2", scratch,
+                                   {{"dtype", "float32"},
+                                    {"intermediate_size", 36'000},
+                                    {"num_hidden_layers", 1},
+                                    {"layer_types", {"full_attention"}}}) +
                       Words{"data.seq_len=8", "optimizer.lr=0.001"};
   for (const Words& model : {Words{}, large}) {
     const Words settings = model + lasting(6) + Words{"data.shuffle=true", "schedule.name=cosine"};

@@ -15,8 +15,6 @@ inline Words on(int ranks, int most_seconds = 120) {
   return ranks == 1 ? quick : quick + mpirun(ranks, most_seconds);
 }
 
-inline Words lasting(int64_t steps) { return {"train.epochs=null", fmt::format("train.steps={}", steps)}; }
-
 // A run of a reference model in a folder of its own. qwen2 has 4 steps an epoch, 2 of warm-up, and then a constant
 // rate.
 struct Trial {
@@ -61,12 +59,9 @@ struct Trial {
 
   // Without what depends on the clock or on the job's own past.
   std::vector<nlohmann::json> metrics() const {
-    std::vector<nlohmann::json> lines;
-    std::ifstream file(folder / "metrics.jsonl");
-    for (std::string line; std::getline(file, line);) {
-      lines.push_back(nlohmann::json::parse(line));
-      for (const char* key : {"time", "step_seconds", "save_wait_seconds", "peak_memory_bytes"})
-        lines.back().erase(key);
+    std::vector<nlohmann::json> lines = lines_of(folder / "metrics.jsonl");
+    for (nlohmann::json& line : lines) {
+      for (const char* key : {"time", "step_seconds", "save_wait_seconds", "peak_memory_bytes"}) line.erase(key);
     }
     return lines;
   }
@@ -85,14 +80,6 @@ inline void expect_same_result(const Trial& trial, const Trial& unbroken) {
   // The export is rounded, and lacks the moments and the loss scale.
   const int64_t last = *unbroken.checkpoints().rbegin();
   EXPECT_TRUE(files_in(trial.checkpoint(last)) == files_in(unbroken.checkpoint(last)));
-}
-
-// The setting for a model that is drawn at random, and differs from qwen2 by `changes`.
-inline Words random_model(const Scratch& scratch, const nlohmann::json& changes) {
-  nlohmann::json config = nlohmann::json::parse(contents_of(reference / "qwen2/model/config.json"));
-  config.update(changes);
-  return {"model.init=random",
-          "model.path=" + scratch.write("shape/config.json", config.dump()).parent_path().string()};
 }
 
 inline void overwrite_bytes(const std::filesystem::path& file, int64_t offset, const std::string& bytes) {

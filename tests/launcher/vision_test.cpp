@@ -24,7 +24,7 @@ TEST(Vision, TrainsAsTransformersDoesOnAnyLayout) {
 
 TEST(Vision, ResumesAndExportsFromItsCheckpoint) {
   const Scratch scratch;
-  train("qwen3_vl_moe", 2, scratch / "run", {"train.epochs=null", "train.steps=2"});
+  train("qwen3_vl_moe", 2, scratch / "run", lasting(2));
   train("qwen3_vl_moe", 3, scratch / "run", {"output.export=false"});
   std::filesystem::remove_all(scratch / "run/model");
   run_to_success({}, {"export", reference / "qwen3_vl_moe/run.yaml", scratch / "run/model",
@@ -73,15 +73,12 @@ TEST(Vision, APlanCoversThePeak) {
   for (const std::string family : {"bert", "llava", "qwen3_vl"}) {
     const Scratch scratch;
     train(family, 2, scratch / "run", {"train.device=cpu"});
-    const Outcome plan =
-        run_shale({}, {"plan", reference / family / "run.yaml", "train.device=cpu", "--ranks", "2", "--json"});
-    ASSERT_EQ(plan.status, 0) << plan;
-    EXPECT_GE(json::parse(plan.output)["peak_memory_bytes"],
-              lines_of(scratch / "run/metrics.jsonl").back()["peak_memory_bytes"])
+    const json planned = plan_of({reference / family / "run.yaml", "train.device=cpu", "--ranks", "2"});
+    EXPECT_GE(planned["peak_memory_bytes"], lines_of(scratch / "run/metrics.jsonl").back()["peak_memory_bytes"])
         << family;
     int64_t stored = 0;
     for (const auto& [name, weight] : read_weights(reference / family / "model")) stored += std::ssize(weight.values);
-    EXPECT_EQ(json::parse(plan.output)["parameters"], stored);
+    EXPECT_EQ(planned["parameters"], stored);
   }
 }
 
