@@ -141,6 +141,7 @@ TEST_F(ClassesTest, JoinsAndShortensPairsAsTransformersDoes) {
           '\n';
       expected.push_back(each);
     }
+    ASSERT_FALSE(expected.empty());
     options.seq_len = limit;
     const Dataset dataset = open("rows.jsonl", lines);
     for (int64_t at = 0; at < std::ssize(expected); ++at) {

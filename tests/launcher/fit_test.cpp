@@ -109,7 +109,7 @@ TEST(Fit, EachRanksStateFallsInProportionToTheRanks) {
     EXPECT_NEAR(planned["breakdown"]["weights"].get<double>() / (4 * share), 1, 0.02) << ranks;
     EXPECT_NEAR(planned["breakdown"]["optimizer"].get<double>() / (8 * share), 1, 0.02) << ranks;
     // The plan's parts are those of the run, whose rows are no longer than the plan's.
-    EXPECT_LE(lines_of(output / "metrics.jsonl").back()["peak_memory_bytes"], planned["peak_memory_bytes"]) << ranks;
+    EXPECT_LE(lines_of(output / "metrics.jsonl").back().at("peak_memory_bytes"), planned["peak_memory_bytes"]) << ranks;
   }
 }
 

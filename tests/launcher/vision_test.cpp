@@ -74,7 +74,7 @@ TEST(Vision, APlanCoversThePeak) {
     const Scratch scratch;
     train(family, 2, scratch / "run", {"train.device=cpu"});
     const json planned = plan_of({reference / family / "run.yaml", "train.device=cpu", "--ranks", "2"});
-    EXPECT_GE(planned["peak_memory_bytes"], lines_of(scratch / "run/metrics.jsonl").back()["peak_memory_bytes"])
+    EXPECT_GE(planned["peak_memory_bytes"], lines_of(scratch / "run/metrics.jsonl").back().at("peak_memory_bytes"))
         << family;
     int64_t stored = 0;
     for (const auto& [name, weight] : read_weights(reference / family / "model")) stored += std::ssize(weight.values);
