@@ -1,6 +1,6 @@
 shale_test(tokenizer SOURCES tokenizer_test.cpp LIBRARIES shale_data)
-shale_test(data SOURCES batches_test.cpp dataset_test.cpp encoder_rows_test.cpp picture_rows_test.cpp rows_test.cpp
-                        source_test.cpp tables_test.cpp
+shale_test(data SOURCES batches_test.cpp csv_test.cpp dataset_test.cpp encoder_rows_test.cpp picture_rows_test.cpp
+                        rows_test.cpp source_test.cpp
            LIBRARIES shale_data PkgConfig::compression RANKS 1 2 3)
 shale_test(pictures SOURCES pictures_test.cpp LIBRARIES shale_data PkgConfig::compression)
 add_executable(prepare_rows EXCLUDE_FROM_ALL prepare_rows.cpp)

@@ -247,10 +247,13 @@ TEST(Config, FaultsNameTheLineAndTheRemedy) {
   EXPECT_THAT(refusal(required, {"train.steps"}), HasSubstr("section.key=value"));
 }
 
-TEST(Config, MissingFeaturesAreRefusedByName) {
+TEST(Config, SpellingOutTheDefaultsChangesNothing) {
   EXPECT_EQ(to_yaml(parse("train: {recompute: none}\nparallel: {zero_stage: 3, replicate: 1, tensor: 1, expert: 1}\n"
                           "offload: {params: none, optimizer: none}\nlora: {path: null}")),
             to_yaml(parse("")));
+}
+
+TEST(Config, AnUnknownOptimizerIsRefusedByName) {
   EXPECT_THAT(refusal(required, {"optimizer.name=sgd"}),
               AllOf(HasSubstr("optimizer.name"), HasSubstr("must be one of adamw")));
 }
@@ -285,11 +288,14 @@ TEST(Config, DamagedFilesAreReadOrRefused) {
   EXPECT_GT(refused, 1000);
 }
 
-TEST(Config, TheManualHasEveryKeyAndTheShippedConfigsRead) {
+TEST(Config, TheManualHasEveryKey) {
   Config config;
   const std::string manual = testing::contents_of("docs/configuration.md");
   for (const Key& key : keys_of(config))
     EXPECT_TRUE(manual.find('`' + key.full_name() + '`') != std::string::npos) << key.full_name();
+}
+
+TEST(Config, TheShippedConfigsRead) {
   for (const auto& file : std::filesystem::directory_iterator("configs")) {
     if (file.path().extension() == ".yaml") {
       EXPECT_NO_THROW(read_config(file, {}, Purpose::model_only)) << file;

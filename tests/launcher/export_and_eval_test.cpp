@@ -11,7 +11,7 @@ using ::testing::HasSubstr;
 
 TEST(Export, GivesTheNewestCheckpointOrElseTheModel) {
   const Trial trial({}, "qwen3");
-  EXPECT_THAT(trial.other("export", 1, {trial.scratch / "source"}), FieldsAre(0, HasSubstr("qwen3/model to")));
+  EXPECT_THAT(trial.other_command("export", 1, {trial.scratch / "source"}), FieldsAre(0, HasSubstr("qwen3/model to")));
   const WeightsByName copy = read_weights(trial.scratch / "source");
   for (const auto& [name, weight] : read_weights(reference / "qwen3/model")) {
     EXPECT_TRUE(copy.at(name).values == weight.values) << name;
@@ -19,9 +19,9 @@ TEST(Export, GivesTheNewestCheckpointOrElseTheModel) {
   EXPECT_FALSE(fs::exists(trial.folder));
 
   trial.finish(3);
-  EXPECT_THAT(trial.other("export", 2, {trial.scratch / "trained"}), FieldsAre(0, HasSubstr("step-4 to")));
+  EXPECT_THAT(trial.other_command("export", 2, {trial.scratch / "trained"}), FieldsAre(0, HasSubstr("step-4 to")));
   EXPECT_TRUE(files_in(trial.scratch / "trained") == files_in(trial.folder / "model"));
-  EXPECT_THAT(trial.other("export", 1, {trial.scratch / "source"}), FieldsAre(2, HasSubstr("is not empty")));
+  EXPECT_THAT(trial.other_command("export", 1, {trial.scratch / "source"}), FieldsAre(2, HasSubstr("is not empty")));
 }
 
 std::string first_rows(const Scratch& scratch, int count) {
@@ -33,15 +33,15 @@ std::string first_rows(const Scratch& scratch, int count) {
 
 TEST(Evaluation, MatchesTransformersOnTheRowsOfTheFirstStep) {
   const Scratch scratch;
-  EXPECT_NEAR(loss_in(Trial({first_rows(scratch, 5)}).other("eval", 2)), read_steps(reference / "qwen2").at(0).loss,
-              fp32.loss);
-  EXPECT_THAT(Trial().other("eval", 1), FieldsAre(2, HasSubstr("Set data.eval")));
+  EXPECT_NEAR(loss_in(Trial({first_rows(scratch, 5)}).other_command("eval", 2)),
+              read_steps(reference / "qwen2").at(0).loss, fp32.loss);
+  EXPECT_THAT(Trial().other_command("eval", 1), FieldsAre(2, HasSubstr("Set data.eval")));
 }
 
 TEST(Evaluation, CountsEachRowOnceAndLeavesTrainingAlone) {
   const Scratch scratch;
   const Trial trial({first_rows(scratch, 7), "train.eval_every=3"});
-  const double before = loss_in(trial.other("eval", 1));
+  const double before = loss_in(trial.other_command("eval", 1));
   trial.finish(3);
   std::map<int64_t, double> losses;
   for (const json& line : trial.metrics()) {
@@ -50,7 +50,7 @@ TEST(Evaluation, CountsEachRowOnceAndLeavesTrainingAlone) {
   using ::testing::Key;
   EXPECT_THAT(losses, ElementsAre(Key(0), Key(3), Key(6), Key(8)));
   EXPECT_NEAR(losses[0], before, 1e-5);
-  EXPECT_NEAR(losses[8], loss_in(trial.other("eval", 1)), 1e-5);
+  EXPECT_NEAR(losses[8], loss_in(trial.other_command("eval", 1)), 1e-5);
 
   const Trial plain;
   plain.finish(3);

@@ -157,6 +157,10 @@ TEST(Fit, AJobThatCannotFitIsRefusedBeforeItAllocates) {
   const Words huge = random_model("llama", scratch, {{"hidden_size", 1 << 20}, {"intermediate_size", 1 << 20}});
   EXPECT_THAT(refusal_of(train_command("llama", scratch / "run", huge)),
               AllOf(HasSubstr("a rank needs"), HasSubstr("No layout")));
+}
+
+TEST(Fit, AnImpossibleSplitIsRefusedWithItsReason) {
+  const Scratch scratch;
   EXPECT_THAT(refusal_of(train_command("llama", scratch / "run", {"parallel.replicate=3"})),
               HasSubstr("These do: 1, 2"));
   const auto refusal = [&](const char* family, const Words& settings) {

@@ -31,8 +31,8 @@ struct Trial {
     EXPECT_FALSE(std::filesystem::exists(folder / "STOP"));
   }
 
-  // Another command with the same config.
-  Outcome other(const std::string& name, int ranks, const Words& operands = {}) const {
+  // With the same config.
+  Outcome other_command(const std::string& name, int ranks, const Words& operands = {}) const {
     Words words = command();
     words[0] = name;
     words.insert(words.begin() + 2, operands.begin(), operands.end());

@@ -12,9 +12,9 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using Texts = std::vector<std::string>;
 
-class TablesTest : public ::testing::Test, protected DataFolder {
+class CsvTest : public ::testing::Test, protected DataFolder {
  protected:
-  TablesTest() { options.seq_len = 300; }
+  CsvTest() { options.seq_len = 300; }
 
   Texts texts_of(std::string_view name, std::string_view bytes) {
     const Dataset dataset = open(name, bytes);
@@ -27,7 +27,7 @@ class TablesTest : public ::testing::Test, protected DataFolder {
   }
 };
 
-TEST_F(TablesTest, ReadsWhatSpreadsheetsWrite) {
+TEST_F(CsvTest, ReadsWhatSpreadsheetsWrite) {
   for (const char* table :
        {"id,text\n1,\"a,;\n\"\"b\"\"\"\n2,007\n3,NaN\n",
         "\xef\xbb\xbf\"Text\";id\r\n\"a,;\r\n\"\"b\"\"\";1,5\r\n;\r\n007;2\r\n\r\nNaN;3",
@@ -41,13 +41,13 @@ TEST_F(TablesTest, ReadsWhatSpreadsheetsWrite) {
   EXPECT_THAT(open("rows.csv", "Input IDs,labels\n\"[1, 2]\",\"[-100, 2]\"\n").row(0).labels, ElementsAre(-100, 2));
 }
 
-TEST_F(TablesTest, TakesBareQuotesInATsvAsText) {
+TEST_F(CsvTest, TakesBareQuotesInATsvAsText) {
   EXPECT_THAT(texts_of("rows.tsv", "text\tid\n\"a\t1\n\"b\" c\t2\n\"d\"\t3\n"), ElementsAre("\"a", "\"b\" c", "\"d\""));
   EXPECT_THAT(texts_of("rows.tsv", "text\tid\n\"a\t1\nb\t2\n"), ElementsAre("\"a", "b"));
   EXPECT_THAT(texts_of("rows.tsv", "text\tid\n\"a\t1\nb\"\t2\nc \"d\"\t3\n"), ElementsAre("\"a", "b\"", "c \"d\""));
 }
 
-TEST_F(TablesTest, CellsAndLinesSurviveTheEndsOfChunks) {
+TEST_F(CsvTest, CellsAndLinesSurviveTheEndsOfChunks) {
   std::mt19937 random(0);
   Texts texts(4000);
   std::string table = "text,completion\n";
@@ -66,7 +66,7 @@ TEST_F(TablesTest, CellsAndLinesSurviveTheEndsOfChunks) {
   EXPECT_THAT(refusal_of("bad.csv", table + "a,b\n"), HasSubstr(place + "the row needs \"prompt\""));
 }
 
-TEST_F(TablesTest, NamesTheLineOfAFault) {
+TEST_F(CsvTest, NamesTheLineOfAFault) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"text,id\na,1\n\"b,2\nc,3\n", ":3: a quote is never closed"},
       {"text,id\n\"a\"b,1\n", ":2: a quote stands inside a cell"},
