@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include "data/data_folder.h"
+#include "support/errors.h"
 
 namespace shale::testing {
 namespace {
@@ -67,15 +68,14 @@ TEST_F(CsvTest, CellsAndLinesSurviveTheEndsOfChunks) {
 }
 
 TEST_F(CsvTest, NamesTheLineOfAFault) {
-  const std::vector<std::pair<std::string, std::string>> cases{
-      {"text,id\na,1\n\"b,2\nc,3\n", ":3: a quote is never closed"},
-      {"text,id\n\"a\"b,1\n", ":2: a quote stands inside a cell"},
-      {"text,id\n\"a\nb\",1\nc\n", ":4: the row has 1 cell"},
-      {"text\tid\n\"a\nb\"\t1\nc\n", ":4: the row has 1 cell"},
-      {"text,text\na,b\n", ":1: two columns are named \"text\""},
-      {"a,1\nb,2\n", ":2: a row needs"},
-      {"prompt,completion,label\na,b,False\n", ":2: \"label\": false"},
-      {"text\n", " has nothing to learn"}};
+  const Faults cases{{"text,id\na,1\n\"b,2\nc,3\n", ":3: a quote is never closed"},
+                     {"text,id\n\"a\"b,1\n", ":2: a quote stands inside a cell"},
+                     {"text,id\n\"a\nb\",1\nc\n", ":4: the row has 1 cell"},
+                     {"text\tid\n\"a\nb\"\t1\nc\n", ":4: the row has 1 cell"},
+                     {"text,text\na,b\n", ":1: two columns are named \"text\""},
+                     {"a,1\nb,2\n", ":2: a row needs"},
+                     {"prompt,completion,label\na,b,False\n", ":2: \"label\": false"},
+                     {"text\n", " has nothing to learn"}};
   for (const auto& [table, reason] : cases) EXPECT_THAT(refusal_of("bad.csv", table), HasSubstr("bad.csv" + reason));
 }
 

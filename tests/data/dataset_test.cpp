@@ -5,7 +5,6 @@
 #include <gmock/gmock.h>
 
 #include <shale/data/formats/text_reader.h>
-#include <shale/io/file.h>
 
 #include "data/data_folder.h"
 #include "support/errors.h"
@@ -56,11 +55,8 @@ class DatasetTest : public ::testing::Test, protected DataFolder {
     return files;
   }
 
-  static void flip_byte(const fs::path& file, int64_t offset) {
-    on_first_rank([&] {
-      File opened(file, File::Mode::update);
-      opened.write(offset, std::string(1, static_cast<char>(opened.read(offset, 1)[0] ^ 1)));
-    });
+  static void damage(const fs::path& file, int64_t offset) {
+    on_first_rank([&] { flip_bit(file, offset); });
   }
 };
 
@@ -89,8 +85,7 @@ TEST_F(DatasetTest, ReadsRowsAndCountsWhatItChanges) {
   EXPECT_EQ(dataset.row(1).labels, (Ids{-100, -100, 263, 7}));
   EXPECT_EQ(dataset.summary(),
             "5 rows, 14 tokens, 7 targets; 1 row cut to 4 tokens, losing 2 tokens (the longest had 6); 1 empty row "
-            "skipped; 1 row without "
-            "a target");
+            "skipped; 1 row without a target");
 }
 
 TEST_F(DatasetTest, NeedsATokenizerOnlyForText) {
@@ -178,7 +173,7 @@ TEST_F(DatasetTest, SaysWhatAFileReallyIs) {
 }
 
 TEST_F(DatasetTest, NamesTheLineOfAFault) {
-  const std::vector<std::pair<std::string, std::string>> cases{
+  const Faults cases{
       {R"({"input_ids": [1, 264]})", "input_ids[1] is 264, but the model's token ids run from 0 to 263"},
       {R"({"input_ids": [-100]})", "input_ids[0] is -100"},
       {R"({"input_ids": [4294967297]})", "input_ids[0] is 4294967297"},
@@ -264,7 +259,7 @@ TEST_F(DatasetTest, MakesADamagedStoreAnew) {
   const fs::path store = cached(".tokens").at(0);
   const std::string sound = contents_of(store);
   for (int64_t offset = 0; offset < std::ssize(sound); offset += 7) {
-    flip_byte(store, offset);
+    damage(store, offset);
     EXPECT_THAT(ids_of(open()), ElementsAre(tokens_of("one\n")));
     EXPECT_EQ(contents_of(store), sound) << offset;
   }
@@ -276,7 +271,7 @@ TEST_F(DatasetTest, MakesADamagedStoreAnew) {
 
 TEST_F(DatasetTest, NeverReturnsADamagedRow) {
   const Dataset dataset = open("a.txt", "one");
-  flip_byte(cached(".tokens").at(0), 0);
+  damage(cached(".tokens").at(0), 0);
   EXPECT_THAT(message_of<Error>([&] { dataset.row(0); }), HasSubstr("are damaged; start again"));
   world().barrier();
   EXPECT_THAT(ids_of(open()), ElementsAre(tokens_of("one\n")));

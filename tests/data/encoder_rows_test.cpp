@@ -7,6 +7,7 @@
 
 #include "data/data_folder.h"
 #include "data/tiny_models.h"
+#include "support/errors.h"
 
 namespace shale::testing {
 namespace {

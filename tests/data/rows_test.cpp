@@ -122,7 +122,7 @@ TEST_F(RowsTest, WritesAToolsDataAsJson) {
 }
 
 TEST_F(RowsTest, NamesTheFaultOfAConversation) {
-  const std::vector<std::pair<std::string, std::string>> cases{
+  const Faults cases{
       {R"({"messages": [{"role": "us\u001br", "content": "a"}]})", R"(messages[0]: the role "us\u001br" is not known)"},
       {R"({"conversations": [{"from": "gpt"}]})", R"(conversations[0]: the turn has no "value")"},
       {R"({"messages": ["a"]})", R"(messages[0]: a turn needs "role")"},
@@ -200,7 +200,7 @@ TEST_F(RowsTest, ReadsAJsonArrayAsItsLines) {
   EXPECT_EQ(open("a.json", array + "\n]\n").fingerprint(), open("a.jsonl", lines).fingerprint());
 
   const int64_t next_line = std::ranges::count(array, '\n') + 2;
-  for (const auto& [end, reason] : std::vector<std::pair<std::string, std::string>>{
+  for (const auto& [end, reason] : Faults{
            {",\n{}]", "a row needs"}, {",\n{\"text\": \"a}]", "not valid JSON"}, {"]\n[]", "more follows the end"}}) {
     EXPECT_THAT(refusal_of("a.json", array + end), HasSubstr(fmt::format("a.json:{}: {}", next_line, reason)));
   }

@@ -40,7 +40,4 @@ inline void use_encoder(Task task, DatasetOptions& options) {
   if (task == Task::classification) options.format.labels = {"bad", "good"};
 }
 
-// For each fault, a part of its message.
-using Faults = std::vector<std::pair<std::string, std::string>>;
-
 }  // namespace shale::testing

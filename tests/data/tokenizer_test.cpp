@@ -220,7 +220,7 @@ TEST_F(TokenizerTest, RefusesByNameWhatItCannotDo) {
         R"({{"pre_tokenizer": {{"type": "Split", "pattern": {{"Regex": "{}"}}, "behavior": "Isolated", "invert": false}}}})",
         regex);
   };
-  const std::vector<std::pair<std::string, std::string>> cases{
+  const Faults cases{
       {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Precompiled"}]}})",
        "normalizer: Precompiled is not"},
       {R"({"pre_tokenizer": {"type": "Whitespace"}})", "pre_tokenizer: Whitespace is not"},

@@ -6,16 +6,12 @@
 #include <shale/engine/learner.h>
 #include <shale/engine/loading.h>
 #include <shale/engine/lora/apply.h>
-#include <shale/kernels/cpu/tasks.h>
 #include <shale/kernels/devices.h>
 #include <shale/models/decoder.h>
 #include <shale/optim/adamw.h>
-#include <shale/runtime/cpu/host_device.h>
-#include <shale/runtime/cpu/host_memory.h>
 #include <shale/runtime/cpu/processor.h>
 
-#include "support/deferred_stream.h"
-#include "support/poisoned_memory.h"
+#include "support/deferred_device.h"
 #include "support/scratch.h"
 #include "support/world.h"
 
@@ -121,16 +117,5 @@ struct Trainee {
   ShardedModel sharded;
   Learner learner;
 };
-
-// Bit i of `lazy` makes stream i as late as can be.
-inline std::unique_ptr<Device> open_deferred(unsigned lazy) {
-  auto compute = std::make_unique<DeferredStream>((lazy & 1U) != 0);
-  auto memory = std::make_unique<PoisoningAllocator>(std::make_unique<Arena>(reserve_host_memory()), *compute);
-  auto device = std::make_unique<HostDevice>(
-      std::move(memory), Device::Streams{std::move(compute), std::make_unique<DeferredStream>((lazy & 2U) != 0),
-                                         std::make_unique<DeferredStream>((lazy & 4U) != 0)});
-  kernels::cpu::define_tasks(*device);
-  return device;
-}
 
 }  // namespace shale::testing

@@ -165,7 +165,7 @@ TEST(Weights, ReadsPastTwoToTheThirtySecondElement) {
 TEST(Weights, DamagedFilesAreRefused) {
   const auto file = [](const std::string& entries, size_t bytes) { return safetensors('{' + entries + '}', bytes); };
   const std::string first = entry("a", "2", "0,8");
-  const std::vector<std::pair<std::string, std::string>> cases{
+  const Faults cases{
       {"", "cut short"},
       {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
       {"<!DOCTYPE html>", "not a safetensors file"},

@@ -162,15 +162,15 @@ TEST(Config, DataKeysTakeMapsAndRefuseWhatIsUnclear) {
   EXPECT_EQ(data.template_variables, R"({"think": false})");
 
   EXPECT_THAT(refusal(required, {"data.eval=e", "data.eval_fraction=0.1"}), HasSubstr("are both set"));
-  for (const auto& [setting, message] : std::vector<std::pair<std::string, std::string>>{
-           {"data.train=[a, {path: b, weight: 1}]", "with and without a weight"},
-           {"data.train=[{path: b, weight: 0}]", "above 0 for each weight"},
-           {"data.train=[{weight: 1}]", "without a path"},
-           {"data.train=[{path: b, wait: 1}]", "unknown key \"wait\""},
-           {"data.eval_fraction=1", "below 1"},
-           {"data.columns={body: text}", "unknown key \"body\""},
-           {"data.columns={text: a, text: b}", "\"text\" twice"},
-           {"data.template_variables=think", "must be a map"}}) {
+  for (const auto& [setting, message] :
+       testing::Faults{{"data.train=[a, {path: b, weight: 1}]", "with and without a weight"},
+                       {"data.train=[{path: b, weight: 0}]", "above 0 for each weight"},
+                       {"data.train=[{weight: 1}]", "without a path"},
+                       {"data.train=[{path: b, wait: 1}]", "unknown key \"wait\""},
+                       {"data.eval_fraction=1", "below 1"},
+                       {"data.columns={body: text}", "unknown key \"body\""},
+                       {"data.columns={text: a, text: b}", "\"text\" twice"},
+                       {"data.template_variables=think", "must be a map"}}) {
     EXPECT_THAT(refusal(required, {setting}), HasSubstr(message));
   }
 }
@@ -205,7 +205,7 @@ TEST(Config, AnyTextAndNumberSurviveWritingBack) {
 }
 
 TEST(Config, FaultsNameTheLineAndTheRemedy) {
-  const std::vector<std::pair<std::string, std::string>> faults{
+  const testing::Faults faults{
       {"optimizer:\n  learning_rte: 1", "5: unknown key \"optimizer.learning_rte\"; the nearest is optimizer.lr"},
       {"train:\n  step: 1", "5: unknown key \"train.step\"; the nearest is train.steps"},
       {"train:\n  seq_len: 8", "5: unknown key \"train.seq_len\"; the nearest is data.seq_len"},

@@ -82,12 +82,4 @@ inline void expect_same_result(const Trial& trial, const Trial& unbroken) {
   EXPECT_TRUE(files_in(trial.checkpoint(last)) == files_in(unbroken.checkpoint(last)));
 }
 
-inline void overwrite_bytes(const std::filesystem::path& file, int64_t offset, const std::string& bytes) {
-  std::fstream(file, std::ios::in | std::ios::out | std::ios::binary).seekp(offset) << bytes;
-}
-
-inline void flip_bit(const std::filesystem::path& file, int64_t offset) {
-  overwrite_bytes(file, offset, std::string(1, static_cast<char>(contents_of(file).at(offset) ^ 1)));
-}
-
 }  // namespace shale::testing

@@ -45,7 +45,7 @@ TEST(DecoderConfig, MeansWhatItMeansToTransformers) {
 }
 
 TEST(DecoderConfig, RefusesByName) {
-  const std::vector<std::pair<std::string, std::string>> cases{
+  const Faults cases{
       {R"("model_type": null)", "model_type is null: it is required"},
       {R"("model_type": "gemma")", "model_type is \"gemma\": the supported types are bert, llama, llava, mistral"},
       {R"("architectures": ["Qwen2ForSequenceClassification"])", "architectures is [\"Qwen2ForSeq"},

@@ -4,15 +4,12 @@
 #include <nlohmann/json.hpp>
 
 #include <shale/io/json.h>
-#include <shale/kernels/cpu/tasks.h>
 #include <shale/kernels/devices.h>
-#include <shale/runtime/cpu/host_memory.h>
 #include <shale/runtime/meta.h>
 
 #include "parallel/table_trainee.h"
-#include "support/deferred_stream.h"
+#include "support/deferred_device.h"
 #include "support/errors.h"
-#include "support/poisoned_memory.h"
 #include "support/world.h"
 
 namespace shale::testing {
@@ -26,16 +23,6 @@ using Offsets = std::vector<int32_t>;
 using enum TablePlacement;
 
 constexpr std::array placements{automatic, row_wise, table_wise, column_wise, replicated};
-
-// It works as late as a GPU could, and its free memory is full of NaN.
-std::unique_ptr<Device> open_strict_cpu() {
-  auto compute = std::make_unique<DeferredStream>(true);
-  auto memory = std::make_unique<PoisoningAllocator>(std::make_unique<Arena>(reserve_host_memory()), *compute);
-  auto device = std::make_unique<HostDevice>(
-      std::move(memory), Device::Streams{std::move(compute), make_immediate_stream(), make_immediate_stream()});
-  kernels::cpu::define_tasks(*device);
-  return device;
-}
 
 void expect_near(const Floats& got, const Floats& wanted, double tolerance) {
   ASSERT_EQ(got.size(), wanted.size());
@@ -102,7 +89,7 @@ class Tables : public ::testing::Test {
   }
 
   std::mt19937 random_{9};
-  std::unique_ptr<Device> device_ = open_strict_cpu();
+  std::unique_ptr<Device> device_ = open_deferred(1);
   std::unique_ptr<Communicator> ranks_ = device_->connect(world());
   Module model_;
 };

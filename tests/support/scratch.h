@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -41,6 +42,14 @@ inline std::string contents_of(const std::filesystem::path& file) {
   std::ostringstream bytes;
   bytes << std::ifstream(file, std::ios::binary).rdbuf();
   return bytes.str();
+}
+
+inline void overwrite_bytes(const std::filesystem::path& file, int64_t offset, const std::string& bytes) {
+  std::fstream(file, std::ios::in | std::ios::out | std::ios::binary).seekp(offset) << bytes;
+}
+
+inline void flip_bit(const std::filesystem::path& file, int64_t offset) {
+  overwrite_bytes(file, offset, std::string(1, static_cast<char>(contents_of(file).at(offset) ^ 1)));
 }
 
 }  // namespace shale::testing
