@@ -1,4 +1,5 @@
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
-shale_test(io SOURCES json_test.cpp weights_test.cpp hub_test.cpp LIBRARIES shale_io OpenSSL::Crypto)
+shale_test(io SOURCES json_test.cpp file_test.cpp weights_test.cpp folder_test.cpp hub_test.cpp
+           LIBRARIES shale_io OpenSSL::Crypto)
 shale_test(hub_ranks SOURCES hub_ranks_test.cpp LIBRARIES shale_io OpenSSL::Crypto RANKS 3)

@@ -1,13 +1,10 @@
 #include <cmath>
-#include <csignal>
+#include <ctime>
 #include <random>
 
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
-#include <sys/resource.h>
-#include <sys/stat.h>
 
-#include <shale/io/file.h>
 #include <shale/io/json.h>
 
 #include "support/errors.h"
@@ -89,40 +86,6 @@ TEST(Json, ALargeObjectIsNotQuadratic) {
   EXPECT_LT(std::clock() - start, 10 * CLOCKS_PER_SEC);
   EXPECT_EQ(vocabulary.size(), keys);
   EXPECT_EQ(vocabulary.begin().key(), "token200000");
-}
-
-TEST(File, ReadsAndWritesPastFourGibibytes) {
-  const Scratch scratch;
-  File file(scratch / "sparse", File::Mode::create);
-  file.write(5 * gib, "far");
-  EXPECT_EQ(File(file.path()).read(5 * gib + 1, 2), "ar");
-  EXPECT_THAT(message_of<InputError>([&] { file.read(5 * gib, 4); }), HasSubstr("sparse is cut short"));
-}
-
-TEST(File, RefusesWhatIsNotAFile) {
-  const Scratch scratch;
-  ASSERT_EQ(mkfifo((scratch / "pipe").c_str(), 0600), 0);
-  const auto refusal_of = [](const fs::path& path) { return message_of<InputError>([&] { read_json(path); }); };
-  EXPECT_THAT(refusal_of(scratch / "pipe"), HasSubstr("pipe is not a regular file"));
-  EXPECT_THAT(refusal_of(scratch.path()), HasSubstr("is not a regular file"));
-  EXPECT_THAT(refusal_of(scratch / "absent"), HasSubstr("absent: No such file"));
-  EXPECT_THAT(refusal_of(scratch.write("a.json", "version https://git-lfs.github.com/spec/v1\n")),
-              HasSubstr("git lfs pull"));
-}
-
-TEST(File, AFailedWriteKeepsTheOldContents) {
-  const Scratch scratch;
-  write_file(scratch / "a", "old");
-  rlimit usual{};
-  getrlimit(RLIMIT_FSIZE, &usual);
-  const rlimit small{100, usual.rlim_max};
-  std::signal(SIGXFSZ, SIG_IGN);
-  setrlimit(RLIMIT_FSIZE, &small);
-  const std::string message = message_of<Error>([&] { write_file(scratch / "a", std::string(101, 'x')); });
-  setrlimit(RLIMIT_FSIZE, &usual);
-  EXPECT_THAT(message, StartsWith("cannot write " + (scratch / "a").native()));
-  EXPECT_EQ(contents_of(scratch / "a"), "old");
-  EXPECT_EQ(std::distance(fs::directory_iterator(scratch.path()), {}), 1);
 }
 
 }  // namespace

@@ -5,13 +5,10 @@
 #include <gmock/gmock.h>
 
 #include <shale/io/model_files.h>
-#include <shale/io/model_folder.h>
-#include <shale/io/staged_folder.h>
 #include <shale/io/weights.h>
 
 #include "support/errors.h"
 #include "support/scratch.h"
-#include "support/world.h"
 
 namespace shale::testing {
 namespace {
@@ -228,85 +225,6 @@ TEST(Weights, TheIndexMustMatchItsShards) {
   for (const std::string& outside : {std::string("../one"), (scratch / "one").native(), std::string()}) {
     EXPECT_THAT(refusal(fmt::format(R"("a": "{}")", outside)), HasSubstr("must name a file inside"));
   }
-}
-
-std::string refusal_to_locate(const std::string& path) {
-  return message_of<SharedFailure>([&] { locate_model(path, Weights::needed, world()); });
-}
-
-TEST(ModelFolder, OtherKindsOfFolderGetARemedy) {
-  const std::vector<std::pair<FileNames, std::string>> cases{
-      {{"config.json", "pytorch_model.bin"}, "save_pretrained"},
-      {{"config.json"}, "model.init"},
-      {{"Model-Q4.GGUF"}, "GGUF"},
-      {{"adapter_config.json", "adapter_model.safetensors"}, "PEFT adapter"},
-      {{"params.json", "consolidated.safetensors"}, "converted for transformers"},
-      {{"snapshots/abc/config.json"}, "entry of the hub's cache"},
-      {{}, "has no config.json"},
-  };
-  for (const auto& [names, remedy] : cases) {
-    const Scratch scratch;
-    for (const std::string& name : names) scratch.write(name, "");
-    EXPECT_THAT(refusal_to_locate(scratch.path()), AllOf(HasSubstr(scratch.path()), HasSubstr(remedy)));
-  }
-}
-
-TEST(ModelFolder, LocatesAFolderAndExplainsAWrongPath) {
-  const Scratch scratch;
-  const fs::path config = scratch.write("qwen/config.json", "{}");
-  EXPECT_EQ(locate_model(scratch / "qwen", Weights::not_needed, world()), scratch / "qwen");
-  EXPECT_THAT(refusal_to_locate(scratch / "qwn/latest"), HasSubstr(scratch.path().native() + " has no qwn"));
-  EXPECT_THAT(refusal_to_locate(config), HasSubstr("is a file"));
-  EXPECT_THAT(refusal_to_locate(""), HasSubstr("empty"));
-  scratch.write("qwen/model.safetensors", "");
-  fs::create_symlink("gone", scratch / "qwen/tokenizer.json");
-  EXPECT_THAT(refusal_to_locate(scratch / "qwen"), HasSubstr("tokenizer.json: No such file"));
-}
-
-TEST(ModelFolder, CopiesContentsAndNoWeights) {
-  const Scratch scratch;
-  for (const char* name : {"config.json", "additional_chat_templates/tools.jinja", "model.safetensors",
-                           "model.safetensors.index.json", "pytorch_model.bin", "trainer_state.json"}) {
-    scratch.write(std::string("from/") + name, name);
-  }
-  const std::string large = std::string(mib, 'a') + "end";
-  fs::create_symlink(scratch.write("blob", large), scratch / "from/tokenizer.json");
-  fs::create_directory(scratch / "to");
-  fs::create_symlink(scratch.write("shared", "untouched"), scratch / "to/config.json");
-
-  copy_model_files(scratch / "from", scratch / "to");
-  EXPECT_THAT(list_model_folder(scratch / "to"),
-              ElementsAre("additional_chat_templates", "additional_chat_templates/tools.jinja", "config.json",
-                          "tokenizer.json"));
-  EXPECT_FALSE(fs::is_symlink(scratch / "to/tokenizer.json"));
-  EXPECT_TRUE(contents_of(scratch / "to/tokenizer.json") == large);
-  EXPECT_EQ(contents_of(scratch / "to/config.json"), "config.json");
-  EXPECT_EQ(contents_of(scratch / "shared"), "untouched");
-}
-
-TEST(StagedFolder, ReplacesOnlyOnCommit) {
-  const Scratch scratch;
-  scratch.write("model/old", "");
-  for (const bool commit : {false, true}) {
-    {
-      StagedFolder staged(scratch / "model/");
-      write_file(staged.path() / "new", "");
-      EXPECT_THAT(list_model_folder(scratch / "model"), ElementsAre("old"));
-      if (commit) staged.commit();
-    }
-    EXPECT_THAT(list_model_folder(scratch / "model"), ElementsAre(commit ? "new" : "old"));
-    EXPECT_THAT(list_model_folder(scratch.path()), ElementsAre("model"));
-  }
-  EXPECT_THROW(StagedFolder(scratch / "model/new"), InputError);
-}
-
-TEST(StagedFolder, RecoversFromAKillBetweenItsRenames) {
-  const Scratch scratch;
-  scratch.write(".model.replaced/old", "");
-  scratch.write(".model.partial/stale", "");
-  const StagedFolder staged(scratch / "model");
-  EXPECT_THAT(list_model_folder(scratch / "model"), ElementsAre("old"));
-  EXPECT_TRUE(fs::is_empty(staged.path()));
 }
 
 }  // namespace

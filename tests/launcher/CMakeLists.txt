@@ -4,7 +4,8 @@ shale_test(program SOURCES bert_test.cpp fit_test.cpp generate_test.cpp lora_tes
            LIBRARIES shale_io)
 add_dependencies(program_test shale_program)
 
-shale_test(checkpoint SOURCES export_and_eval_test.cpp fault_test.cpp resume_test.cpp saved_files_test.cpp soak_test.cpp
+shale_test(checkpoint SOURCES checkpoint_parts_test.cpp export_and_eval_test.cpp fault_test.cpp resume_test.cpp
+                              soak_test.cpp
            LIBRARIES shale_engine)
 add_dependencies(checkpoint_test shale_program)
 

@@ -3,7 +3,6 @@
 
 #include <shale/engine/checkpoint/part_writer.h>
 #include <shale/engine/checkpoint/reader.h>
-#include <shale/io/event_file.h>
 #include <shale/kernels/arithmetic.h>
 #include <shale/kernels/devices.h>
 
@@ -40,19 +39,6 @@ TEST(Parts, HoldTheStateAsItWasWhateverTheStagingBudget) {
     flip_bit(scratch / "part", 9 * mib);
     EXPECT_THROW(reader.read("x", {0, size}, found), DamagedCheckpoint);
   }
-}
-
-TEST(EventFile, HasTheBytesThatTensorBoardWrites) {
-  const Scratch scratch;
-  EventFile(scratch.path(), 1.5).append(300, 2.5, {{"loss", 0.25}, {"lr", -2}});
-  std::string hex;
-  for (const char byte : contents_of(scratch / "events.out.tfevents.1.500.shale"))
-    hex += fmt::format("{:02x}", static_cast<uint8_t>(byte));
-  // From the RecordWriter of TensorBoard 2.22: each record is a length, its checksum, an Event, and its checksum.
-  EXPECT_EQ(hex,
-            "1800000000000000a37f4b2209000000000000f83f1a0d627261696e2e4576656e743a322a28646c"
-            "2600000000000000734fe30009000000000000044010ac022a180a0b0a046c6f7373150000803e0a090a026c7215000000c0"
-            "a1a7cf2d");
 }
 
 }  // namespace
