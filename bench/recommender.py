@@ -35,6 +35,8 @@ def main() -> None:
     parser.add_argument("--table-rows", type=int, default=200_000)
     parser.add_argument("--width", type=int, default=32)
     arguments = parser.parse_args()
+    if arguments.steps < 40:
+        parser.error("--steps must be at least 40")
     examples = arguments.examples.resolve()
     sizes = ["clicks.tsv", *map(str, (arguments.steps, arguments.batch, arguments.table_rows, arguments.width))]
     for ids in ("uniform", "skewed"):

@@ -17,6 +17,8 @@ def main() -> int:
     parser.add_argument("--shale", default=str(HERE.parent / "build/shale"))
     parser.add_argument("--steps", type=int, default=2000, help="at least 100")
     arguments = parser.parse_args()
+    if arguments.steps < 100:
+        parser.error("--steps must be at least 100")
     fifth = arguments.steps // 5
     workload = replace(WORKLOADS["tiny"], steps=arguments.steps, shortest_row=8, tokens=256, precision="auto")
 
