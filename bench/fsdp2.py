@@ -127,14 +127,14 @@ def take_step(model: torch.nn.Module, optimizer: torch.optim.Optimizer, rows: li
     batches = [
         collate(own[start : start + size], Path(config["data"]["train"]).parent) for start in range(0, len(own), size)
     ]
-    first = 0 if type(model).__name__.endswith("MaskedLM") else 1
-    targets = sum(label >= 0 for row in rows for label in labels_of(row)[first:])
+    first_target = 0 if type(model).__name__.endswith("MaskedLM") else 1
+    targets = sum(label >= 0 for row in rows for label in labels_of(row)[first_target:])
     dist.barrier()
 
     started = time.perf_counter()
     loss = torch.zeros((), device=model.device)
     for batch in batches:
-        share = int((batch["labels"][:, first:] >= 0).sum()) / targets
+        share = int((batch["labels"][:, first_target:] >= 0).sum()) / targets
         part = model(**{key: value.to(model.device) for key, value in batch.items()}, use_cache=False).loss * share
         (part * ranks).backward()  # FSDP averages over ranks; the loss is a sum over them.
         loss += part.detach()
@@ -156,10 +156,11 @@ def train(config: Json, compiled: bool) -> None:
     device = join_ranks(config)
     on_gpu = device.type == "cuda"
     model = draw_model(Path(config["model"]["path"]), device)
-    if rank := config["lora"]["rank"]:
+    if lora_rank := config["lora"]["rank"]:
         import peft
 
-        peft.inject_adapter_in_model(peft.LoraConfig(r=rank, lora_alpha=rank, target_modules="all-linear"), model)
+        adapter = peft.LoraConfig(r=lora_rank, lora_alpha=lora_rank, target_modules="all-linear")
+        peft.inject_adapter_in_model(adapter, model)
     shard(model, device, config, compiled)
     optimizer = make_optimizer(model, config["optimizer"])
     if on_gpu:  # The unsharded model is not part of training.

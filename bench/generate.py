@@ -120,12 +120,9 @@ def race(shape: Json, folder: Path, bandwidth: float, arguments: argparse.Namesp
                 flush=True,
             )
         if batch == 1:
-            rate = (
-                2
-                * model.num_parameters()
-                * (tokens - 1)
-                / (seconds["Shale"] - time_shale(arguments.shale, folder, prompts, 1))
-            )
+            # Each token after the first reads every weight once, in bf16.
+            later_seconds = seconds["Shale"] - time_shale(arguments.shale, folder, prompts, 1)
+            rate = 2 * model.num_parameters() * (tokens - 1) / later_seconds
             print(f"  Shale reads weights at {rate / 1e9:.1f} GB/s, {rate / bandwidth:.0%} of the bandwidth")
 
 

@@ -44,7 +44,7 @@ struct Conv1D {
 
 struct Block {
   Variable operator()(const Variable& x, const Sequences& sequences) const {
-    const Variable attended = attention_dropout(out(attention(qkv(norm_1(x)), sequences)), x);
+    const Variable attended = out_dropout(out(attention(qkv(norm_1(x)), sequences)), x);
     return mlp_dropout(down(activate(config.activation, up(norm_2(attended)))), attended);
   }
 
@@ -57,7 +57,7 @@ struct Block {
                           .head_dim = config.width / config.heads,
                           .dropout = {scope["attn"], config.attention_dropout}};
   Conv1D out{scope["attn.c_proj"], config.width, config.width};
-  Dropout attention_dropout{scope["attn.c_proj"], config.dropout};
+  Dropout out_dropout{scope["attn.c_proj"], config.dropout};
   LayerNorm norm_2{scope["ln_2"], config.width, config.eps};
   Conv1D up{scope["mlp.c_fc"], config.width, config.inner};
   Conv1D down{scope["mlp.c_proj"], config.inner, config.width};

@@ -41,7 +41,11 @@ class ClickLog {
 
  private:
   void next_line() {
-    if (file_.peek() == EOF) file_.clear(), file_.seekg(number_ = 0);
+    if (file_.peek() == EOF) {
+      file_.clear();
+      file_.seekg(0);
+      number_ = 0;
+    }
     std::getline(file_, line_);
     if (line_.ends_with('\r')) line_.pop_back();
     ++number_;

@@ -1,6 +1,6 @@
 """Compares Shale with transformers on published chat templates: SmolLM2's from the hub, and all that trl ships.
 
-Usage: check_chat_templates.py BUILD/tests/chat_render [--conversations N] [--only GLOB]
+Usage: check_chat_templates.py build/tests/data/chat_render [--conversations N] [--only GLOB]
 
 It needs transformers, pip and the network. Text must be equal, and what transformers refuses must be refused. Targets
 must hold every word of the assistant's and no other. In the families that Shale promises, they must also be found, and
@@ -30,23 +30,8 @@ TRL = "trl==1.21.0"
 PROMISED = re.compile(r"qwen(2|3$|3_(v2|vl|instruct|thinking))|llama3|llava|smollm2|mistral($|_7b|_nemo|_v3)|hub")
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "</s>"}
 ODD = [
-    *[
-        "",
-        " ",
-        "\n",
-        "\n\n ",
-        "\t",
-        "\r\n",
-        "\u00a0",
-        "\u3000",
-        "\x1c",
-        "\x00",
-        "\\",
-        "'",
-        '"',
-        "<b>&",
-        "é岩\U0001faa8",
-    ],
+    *["", " ", "\n", "\n\n ", "\t", "\r\n", "\u00a0", "\u3000"],
+    *["\x1c", "\x00", "\\", "'", '"', "<b>&", "é岩\U0001faa8"],
     *["{{ 1 + 1 }}", "{% endif %}", "</s>", "<|im_end|>\n", "<|im_start|>assistant\n", "<|eot_id|>", "[/INST]"],
 ]
 

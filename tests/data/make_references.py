@@ -25,23 +25,8 @@ SAMPLES = [
 # No vocabulary is trained on this.
 UNSEEN = "\u0130ST \u03a3\u039f\u03a3 \u1e9e \u00c5\u200bm\ufffd\ue000 \u2581a\u2581 \u00bfa+b? \U00031350's <0x41> ##s"
 FRAGMENTS = [
-    *[
-        "the",
-        " the",
-        "rock",
-        " layers",
-        "'s",
-        "'LL",
-        "7",
-        "2024",
-        "-",
-        "--",
-        ".",
-        "word",
-        "e\u0301",
-        "岩",
-        "\U0001faa8",
-    ],
+    *["the", " the", "rock", " layers", "'s", "'LL", "7", "2024"],
+    *["-", "--", ".", "word", "e\u0301", "岩", "\U0001faa8"],
     *[" ", "  ", "\n", "\r\n", "\t", "\u00a0", "\x04", "<s>", "</s>", "<s><s>", "<left>", "<right>", "<", "_"],
 ]
 SPACE = "\u2581"
