@@ -1,8 +1,8 @@
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 
 shale_layer(kernels
-  SOURCES arithmetic.cpp devices.cpp gemm.cpp cpu/gemm.cpp cpu/packed_gemm.cpp cpu/tasks.cpp cpu/thin_gemm.cpp
-          cuda/attention_layout.cpp cuda/planned.cpp
+  SOURCES arithmetic.cpp devices.cpp gemm.cpp cpu/gemm.cpp cpu/onednn_gemm.cpp cpu/packed_gemm.cpp cpu/tasks.cpp
+          cpu/thin_gemm.cpp cuda/attention_layout.cpp cuda/planned.cpp
   USES runtime
   LIBRARIES Eigen3::Eigen OpenMP::OpenMP_CXX oneDNN ${CMAKE_DL_LIBS})
 # Eigen's fast square root is inexact and flushes small moments to zero.

@@ -7,8 +7,8 @@ target_include_directories(op_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(op_tests PUBLIC shale_nn shale_optim GTest::gtest)
 target_compile_options(op_tests PRIVATE -O1)
 
-shale_test(ops SOURCES real_devices.cpp LIBRARIES op_tests)
-# The processor decides who multiplies: with AVX2, Shale's own GEMM; and with AVX, oneDNN's for fp32.
+shale_test(ops SOURCES real_devices.cpp cpu_gemm_test.cpp LIBRARIES op_tests OpenMP::OpenMP_CXX)
+# The processor decides who multiplies: with AVX2, Shale's GEMM widens bf16; with AVX, oneDNN's takes fp32.
 foreach(isa AVX2 AVX)
   add_test(NAME ops.${isa} COMMAND ops_test --gtest_filter=*/cpu)
   set_tests_properties(ops.${isa} PROPERTIES ENVIRONMENT DNNL_MAX_CPU_ISA=${isa})

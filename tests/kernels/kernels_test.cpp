@@ -1,4 +1,4 @@
-// Kernels that have no gradient. Those that do are tested through their ops, in tests/nn.
+// What only shows in a kernel by itself. The rest is tested through the ops, in tests/nn.
 #include <algorithm>
 #include <numeric>
 
@@ -21,7 +21,7 @@ using namespace kernels;
 class Kernels : public OnDevice {
  protected:
   // A matrix inside a larger one, so that it has a stride and any alignment.
-  struct Window {
+  struct Inset {
     Doubles all;
     Tensor whole;
     Tensor part;
@@ -30,7 +30,7 @@ class Kernels : public OnDevice {
     double& at(int64_t row, int64_t column) { return all[row * whole.columns() + margin + column]; }
   };
 
-  Window draw_window(int64_t rows, int64_t columns, int64_t margin, DType dtype) {
+  Inset draw_inset(int64_t rows, int64_t columns, int64_t margin, DType dtype) {
     Doubles all = draw(rows * (columns + 2 * margin), dtype);
     const Tensor whole = upload(all, dtype, {rows, columns + 2 * margin});
     return {std::move(all), whole, whole.slice_columns(margin, columns), margin};
@@ -52,12 +52,12 @@ TEST_P(Kernels, GemmIsRightInEveryLayout) {
     const int64_t k = n > 100 ? pick({3, 16}) : pick({1, 24, m > 100 ? 270 : 1100});
     const int64_t margin = pick({0, 0, 1, 8});
     SCOPED_TRACE(fmt::format("trial {}: {}x{}x{} in {}, margin {}", trial, m, n, k, name_of(dtype), margin));
-    Window a = draw_window(flip_a ? k : m, flip_a ? m : k, margin, dtype);
-    Window b = draw_window(flip_b ? n : k, flip_b ? k : n, margin, dtype);
-    Window out = draw_window(m, n, margin, out_dtype);
-    Window other = draw_window(m, n, 0, out_dtype);
-    Window bias = draw_window(1, n, 0, out_dtype);
-    Window* const addend = std::array<Window*, 3>{nullptr, &out, &other}[pick({0, 1, 2})];
+    Inset a = draw_inset(flip_a ? k : m, flip_a ? m : k, margin, dtype);
+    Inset b = draw_inset(flip_b ? n : k, flip_b ? k : n, margin, dtype);
+    Inset out = draw_inset(m, n, margin, out_dtype);
+    Inset other = draw_inset(m, n, 0, out_dtype);
+    Inset bias = draw_inset(1, n, 0, out_dtype);
+    Inset* const addend = std::array<Inset*, 3>{nullptr, &out, &other}[pick({0, 1, 2})];
     const bool biased = out_dtype == dtype && pick({0, 1}) == 1;
 
     multiply(device(), {{a.part, flip_a},
@@ -86,7 +86,7 @@ TEST_P(Kernels, CopiesTouchOnlyTheirOwnElements) {
     const int64_t rows = pick({1, 3});
     const int64_t columns = pick({1, 8, 13, 264, 4099});
     const Doubles values = draw(rows * columns, narrow);
-    Window out = draw_window(rows, columns, pick({0, 3, 8}), to);
+    Inset out = draw_inset(rows, columns, pick({0, 3, 8}), to);
 
     copy(device(), upload(values, from, {rows, columns}), out.part);
     for (int64_t i = 0; i < rows * columns; ++i) out.at(i / columns, i % columns) = values[i];
@@ -132,7 +132,7 @@ TEST_P(Kernels, NormalValuesDoNotDependOnHowATensorIsCut) {
   const auto fill = [&](int64_t first, int64_t count) {
     const Tensor values(device(), DType::f32, {count});
     launch<FillNormal>(device(), DType::f32, Chunks{count}.grid(), values, Chunks{count}, uint64_t{7},
-                       shale::Window{first, count}, 3.0F, 2.0F);
+                       Window{first, count}, 3.0F, 2.0F);
     return download(values);
   };
   const Doubles all = fill(0, 40000);

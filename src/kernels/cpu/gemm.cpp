@@ -1,13 +1,5 @@
-#include <algorithm>
-#include <array>
-#include <cstring>
-#include <map>
-#include <vector>
-
-#include <dnnl.hpp>
-#include <omp.h>
-
 #include <shale/kernels/cpu/gemm.h>
+#include <shale/kernels/cpu/onednn_gemm.h>
 #include <shale/kernels/cpu/packed_gemm.h>
 #include <shale/kernels/cpu/thin_gemm.h>
 #include <shale/runtime/cpu/processor.h>
@@ -15,124 +7,30 @@
 namespace shale::kernels::cpu {
 namespace {
 
-const dnnl::engine& engine() {
-  static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
-  return cpu;
-}
-
-dnnl::memory describe(const Factor& matrix) {
-  const auto type = matrix.stored.dtype == DType::f32 ? dnnl::memory::data_type::f32 : dnnl::memory::data_type::bf16;
-  const int64_t stride = matrix.stored.stride;
-  const auto strides = matrix.transposed ? dnnl::memory::dims{1, stride} : dnnl::memory::dims{stride, 1};
-  return {{{matrix.rows(), matrix.columns()}, type, strides}, engine(), DNNL_MEMORY_NONE};
-}
-
-// oneDNN's code for one shape of GEMM, whose addend, if any, is its output.
-class Plan {
- public:
-  explicit Plan(const Gemm& gemm)
-      : a_(describe(gemm.a)), b_(describe(gemm.b)), out_(describe(as_is(gemm.out))), stream_(engine()) {
-    arguments_ = {{DNNL_ARG_SRC, a_}, {DNNL_ARG_WEIGHTS, b_}, {DNNL_ARG_DST, out_}};
-    dnnl::memory::desc bias;
-    if (gemm.bias) {
-      arguments_[DNNL_ARG_BIAS] = describe(as_is(gemm.bias));
-      bias = arguments_[DNNL_ARG_BIAS].get_desc();
-    }
-    dnnl::primitive_attr attributes;
-    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    if (gemm.addend) {
-      dnnl::post_ops sum;
-      sum.append_sum();
-      attributes.set_post_ops(sum);
-    }
-#if DNNL_VERSION_MAJOR >= 3
-    const dnnl::matmul::primitive_desc chosen(engine(), a_.get_desc(), b_.get_desc(), bias, out_.get_desc(),
-                                              attributes);
+#if defined(__AVX512BF16__)
+constexpr Instructions built_for = Instructions::avx512_bf16;
+#elif defined(__AVX512F__)
+constexpr Instructions built_for = Instructions::avx512;
+#elif defined(__FMA__)
+constexpr Instructions built_for = Instructions::avx2;
 #else
-    const dnnl::matmul::primitive_desc chosen({a_.get_desc(), b_.get_desc(), bias, out_.get_desc()}, attributes,
-                                              engine());
+constexpr Instructions built_for = Instructions::other;
 #endif
-    matmul_ = dnnl::matmul(chosen);
-    scratch_ = arguments_[DNNL_ARG_SCRATCHPAD] = dnnl::memory(chosen.scratchpad_desc(), engine(), DNNL_MEMORY_NONE);
-    scratch_bytes_ = chosen.scratchpad_desc().get_size();
-  }
 
-  void run(const Gemm& gemm) {
-    // One buffer serves all of a thread's plans.
-    thread_local std::vector<std::byte> scratch;
-    scratch.resize(std::max(scratch.size(), scratch_bytes_));
-    scratch_.set_data_handle(scratch.data());
-    a_.set_data_handle(gemm.a.stored.data);
-    b_.set_data_handle(gemm.b.stored.data);
-    out_.set_data_handle(gemm.out.data);
-    if (gemm.bias) arguments_[DNNL_ARG_BIAS].set_data_handle(gemm.bias.data);
-    matmul_.execute(stream_, arguments_);
-    stream_.wait();
-  }
-
- private:
-  dnnl::memory a_;
-  dnnl::memory b_;
-  dnnl::memory out_;
-  dnnl::memory scratch_;
-  size_t scratch_bytes_;
-  dnnl::stream stream_;
-  std::unordered_map<int, dnnl::memory> arguments_;
-  dnnl::matmul matmul_;
-};
-
-Plan& plan_for(const Gemm& gemm) {
-  // Batches of ever new lengths bring ever new shapes, and each plan holds generated code.
-  constexpr size_t most_plans = 512;
-  thread_local std::map<std::array<int64_t, 13>, Plan> plans;
-  const std::array<int64_t, 13> key{gemm.out.rows,
-                                    gemm.out.columns,
-                                    gemm.depth(),
-                                    gemm.a.stored.stride,
-                                    gemm.b.stored.stride,
-                                    gemm.out.stride,
-                                    gemm.a.transposed,
-                                    gemm.b.transposed,
-                                    size_of(gemm.a.stored.dtype),
-                                    size_of(gemm.out.dtype),
-                                    static_cast<bool>(gemm.addend),
-                                    static_cast<bool>(gemm.bias),
-                                    omp_get_max_threads()};
-  if (plans.size() >= most_plans && !plans.contains(key)) plans.clear();
-  return plans.try_emplace(key, gemm).first->second;
-}
-
-// With AVX2 alone, oneDNN is as fast on large matrices, but up to a third slower on those of a few hundred rows.
-bool packed_gemm_is_faster() {
-#ifdef __FMA__
-  return dnnl::get_effective_cpu_isa() == dnnl::cpu_isa::avx2;
-#else
-  return false;
-#endif
-}
-
-void run_in_onednn(const Gemm& gemm) {
-  if (gemm.addend && gemm.addend.data != gemm.out.data) {
-#pragma omp parallel for if (gemm.out.rows > 64 && omp_get_max_threads() > 1)
-    for (int64_t row = 0; row < gemm.out.rows; ++row) {
-      const View from = gemm.addend.slice_rows(row, 1);
-      std::memcpy(gemm.out.slice_rows(row, 1).data, from.data, from.bytes());
-    }
-  }
-  plan_for(gemm).run(gemm);
+// oneDNN writes its code at run time, and so has instructions that this build lacks. Given the same ones, it is slower.
+bool onednn_is_faster(DType dtype) {
+  const Instructions best = processor_instructions();
+  const Instructions useful = dtype == DType::f32 && best > Instructions::avx512 ? Instructions::avx512 : best;
+  return multiplies(dtype) && (useful > built_for || best == Instructions::other);
 }
 
 }  // namespace
 
-bool multiplies(DType dtype) {
-  static const bool native_bf16 = processor_has_bf16();
-  return dtype == DType::f32 || (dtype == DType::bf16 && native_bf16);
-}
+bool multiplies(DType dtype) { return dtype == DType::f32 || (dtype == DType::bf16 && processor_has_bf16()); }
 
 void run(const Gemm& gemm) {
-  static const bool packs_always = packed_gemm_is_faster();
   if (is_thin(gemm)) return run_thin(gemm);
-  packs_always || !multiplies(gemm.a.stored.dtype) ? run_packed(gemm) : run_in_onednn(gemm);
+  onednn_is_faster(gemm.a.stored.dtype) ? run_in_onednn(gemm) : run_packed(gemm);
 }
 
 }  // namespace shale::kernels::cpu

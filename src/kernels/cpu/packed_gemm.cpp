@@ -1,227 +1,184 @@
-#include <array>
 #include <vector>
 
 #include <omp.h>
 
+#include <shale/kernels/cpu/gemm_tile.h>
 #include <shale/kernels/cpu/packed_gemm.h>
-#include <shale/kernels/cpu/team.h>
+#include <shale/runtime/cpu/processor.h>
 
-// Goto's method: factors are copied into strips, in the order in which a tile of sums in registers will read them.
+// A piece of the right factor is packed into a core's second-level cache, and bands of the left factor pass by it, a
+// tile of sums in registers at a time. Whatever comes next is fetched from memory while tiles are being summed.
 namespace shale::kernels::cpu {
 namespace {
 
 constexpr int64_t lanes = Lanes::size;
-// A tile's sums take three quarters of the registers. Its rows are half of a strip of the left factor.
-constexpr int tile_rows = lanes / 2;
-constexpr int tile_vectors = 3;
-constexpr int64_t tile_columns = tile_vectors * lanes;
-// A band of the left factor and a strip of the right stay in a core's own caches, and a block in the shared one.
-constexpr int64_t most_depth = 256;
-constexpr int64_t band_rows = 128;
+// A transposed band is whole lines of the cache wide.
+constexpr int64_t band_rows = 32;
+constexpr int64_t most_columns = 384;
+// Bounds the sums that rest between stretches.
 constexpr int64_t most_rows = 1024;
-constexpr int64_t most_columns = 768;
+// Fetched any earlier, the next piece's right factor would be pushed out of the cache again.
+constexpr int64_t bands_of_lookahead = 5;
 
-using Tile = std::array<Lanes, size_t{tile_rows} * tile_vectors>;
+// Stop at the edges.
+View part_of(const View& matrix, int64_t row, int64_t rows, int64_t column, int64_t columns) {
+  if (!matrix || row >= matrix.rows || column >= matrix.columns) return {};
+  return matrix.slice_rows(row, smaller(rows, matrix.rows - row))
+      .slice_columns(column, smaller(columns, matrix.columns - column));
+}
+Factor part_of(const Factor& factor, int64_t row, int64_t rows, int64_t column, int64_t columns) {
+  if (!factor.transposed) return as_is(part_of(factor.stored, row, rows, column, columns));
+  std::swap(row, column);
+  std::swap(rows, columns);
+  return transpose(part_of(factor.stored, row, rows, column, columns));
+}
+Factor rows_of(const Factor& factor, int64_t row, int64_t rows) {
+  return part_of(factor, row, rows, 0, factor.columns());
+}
 
-// Some of a factor's rows or columns, as strips of `vectors` lanes for each step of the depth.
-struct Strips {
-  View source;
-  // Whether the source's rows run along the depth.
-  bool deep_rows;
-  int64_t vectors;
-  Lanes* packed;
+Piece block_of(Piece piece, int64_t row, int64_t rows, int64_t column, int64_t columns) {
+  piece.left = rows_of(piece.left, row, rows);
+  piece.right = rows_of(piece.right, column, columns);
+  piece.out = part_of(piece.out, row, rows, column, columns);
+  piece.addend = part_of(piece.addend, row, rows, column, columns);
+  piece.bias = part_of(piece.bias, 0, 1, column, columns);
+  return piece;
+}
 
-  int64_t depth() const { return deep_rows ? source.columns : source.rows; }
-  int64_t width() const { return deep_rows ? source.rows : source.columns; }
-  // For the lanes from `first`, which are then `vectors` apart.
-  Lanes* place(int64_t first) const {
-    return packed + first / lanes / vectors * vectors * depth() + first / lanes % vectors;
-  }
+Piece stretch_of(Piece piece, int64_t done, int64_t depth) {
+  piece.first = done == 0;
+  piece.last = done + depth >= piece.left.columns();
+  for (Factor* factor : {&piece.left, &piece.right}) *factor = part_of(*factor, 0, factor->rows(), done, depth);
+  return piece;
+}
+
+struct Room {
+  std::vector<Lanes> left = std::vector<Lanes>(band_rows * packed_row_stride);
+  std::vector<Lanes> right = std::vector<Lanes>(most_columns / lanes * strip_stride);
+  // With a tile's rows to look ahead into.
+  std::vector<Lanes> sums = std::vector<Lanes>((most_rows + tile_rows) * most_columns / lanes);
 };
 
-// These two take a vector's worth of the source's rows, and prefetch the next.
-template <class T>
-[[gnu::flatten]] void pack_across(Strips strips, int64_t first_step) {
-  const int64_t steps = smaller(lanes, strips.depth() - first_step);
-  const T* rows = reinterpret_cast<const T*>(strips.source.data) + first_step * strips.source.stride;
-  int64_t vector = 0;
-  Lanes* strip = strips.packed + first_step * strips.vectors;
-  Team<T>().each(strips.width(), [&](auto at) {
-    for (int64_t step = 0; step < steps; ++step) {
-      strip[step * strips.vectors + vector] = at.load(rows + step * strips.source.stride);
-      __builtin_prefetch(rows + (step + lanes) * strips.source.stride + at.first);
-    }
-    if (++vector == strips.vectors) vector = 0, strip += strips.vectors * strips.depth();
-  });
+// Packs the band if need be, and returns the way from a tile's first row in it to its words.
+template <class Word>
+auto words_of(const Factor& band, Lanes* room) {
+  const bool in_place = !band.transposed && band.stored.dtype == Word::dtype && band.columns() % Word::depth == 0 &&
+                        band.rows() % tile_rows == 0;
+  if (!in_place) band.transposed ? pack_strips<Word>(band, room) : pack_rows<Word>(band.stored, room);
+  return [=](int64_t row) -> LeftWords {
+    const auto bytes = [](const Lanes* words) { return reinterpret_cast<const std::byte*>(words); };
+    if (in_place) return {band.stored.slice_rows(row, 1).data, band.stored.stride * size_of(Word::dtype), word_bytes};
+    if (band.transposed) return {bytes(strip_of(room, row)) + row % lanes * word_bytes, word_bytes, sizeof(Lanes)};
+    return {bytes(room + row * packed_row_stride), packed_row_stride * sizeof(Lanes), word_bytes};
+  };
 }
 
-template <class T>
-[[gnu::flatten]] void pack_along(Strips strips, int64_t first) {
-  std::array<const T*, lanes> rows;
-  for (int64_t row = 0; row < lanes; ++row) {
-    rows[row] = reinterpret_cast<const T*>(strips.source.data) +
-                smaller(first + row, strips.width() - 1) * strips.source.stride;
+// The tiles that lie side by side from `tile`. Returns the end of their resting sums.
+template <class Word, class T>
+Lanes* multiply_across(const Piece& piece, Tile tile, Ahead& ahead) {
+  constexpr std::array by_vectors{multiply_tile<Word, T, 1>, multiply_tile<Word, T, 2>, multiply_tile<Word, T, 3>};
+  const int64_t vectors = ceil_div(piece.out.columns, lanes);
+  const auto below = [&](const View& all) {
+    return part_of(all, tile.first_row + tile_rows, tile_rows, 0, all.columns);
+  };
+  const View resting_below = View::dense(reinterpret_cast<std::byte*>(tile.resting + tile_rows * vectors), DType::f32,
+                                         1, tile_rows * vectors * lanes);
+  const View addend_below = piece.addend.data == piece.out.data ? View{} : below(piece.addend);
+  ahead.out = Lookahead(piece.last ? below(piece.out) : View{});
+  ahead.terms = Lookahead(piece.first && piece.last ? addend_below : resting_below);
+  for (int64_t remaining = vectors; remaining > 0;) {
+    // A tile of one vector would spend its time on loads.
+    const int64_t count = remaining == 4 ? 2 : smaller(tile_vectors, remaining);
+    by_vectors[count - 1](piece, tile, ahead);
+    tile.first_column += count * lanes;
+    tile.right += count * strip_stride;
+    tile.resting += count * tile_rows;
+    remaining -= count;
   }
-  Lanes* place = strips.place(first);
-  Team<T>().each(strips.depth(), [&](auto at) {
-    Eigen::Matrix<float, lanes, lanes> square;
-#pragma GCC unroll 16
-    for (int row = 0; row < lanes; ++row) {
-      square.col(row) = at.load(rows[row]).array();
-      __builtin_prefetch(rows[row] + at.first + lanes * strips.source.stride);
-    }
-    square.transposeInPlace();
-#pragma GCC unroll 16
-    for (int step = 0; step < at.count; ++step) place[(at.first + step) * strips.vectors] = square.col(step).array();
-  });
+  return tile.resting;
 }
 
-template <class T>
-void pack_as(const Strips& strips) {
-#pragma omp for
-  for (int64_t first = 0; first < strips.source.rows; first += lanes) {
-    strips.deep_rows ? pack_along<T>(strips, first) : pack_across<T>(strips, first);
+template <class Word, class T>
+void multiply_piece(const Piece& piece, const Piece& next, Room& room) {
+  pack_strips<Word>(piece.right, room.right.data());
+  Ahead ahead;
+  Lanes* resting = room.sums.data();
+  const int64_t bands = ceil_div(piece.out.rows, band_rows);
+  for (int64_t band = 0; band < bands; ++band) {
+    if (band == larger(0, bands - bands_of_lookahead)) ahead.right = Lookahead(next.right.stored);
+    const int64_t first_row = band * band_rows;
+    const Factor left = rows_of(piece.left, first_row, band_rows);
+    const Factor next_left =
+        band + 1 < bands ? rows_of(piece.left, first_row + band_rows, band_rows) : rows_of(next.left, 0, band_rows);
+    ahead.left = Lookahead(next_left.stored);
+    const auto words = words_of<Word>(left, room.left.data());
+    for (int64_t row = 0; row < left.rows(); row += tile_rows)
+      resting = multiply_across<Word, T>(piece, {first_row + row, 0, words(row), room.right.data(), resting}, ahead);
   }
 }
 
-void pack(const Strips& strips) {
-  if (strips.source.dtype == DType::e4m3) return pack_as<Float8E4M3>(strips);
-  if (strips.source.dtype == DType::e5m2) return pack_as<Float8E5M2>(strips);
-  with_element_type(strips.source.dtype, [&](auto element) { pack_as<decltype(element)>(strips); });
+// Cuts a size into about equal parts.
+int64_t even_part(int64_t size, int64_t most, int64_t grain) {
+  return round_up(ceil_div(size, ceil_div(size, most)), grain);
 }
 
-template <int vectors>
-[[gnu::flatten, gnu::noinline]] void multiply_tile(const float* left, const Lanes* right, int64_t depth,
-                                                   const Tile* so_far, Tile& result) {
-  Tile sums;
-#pragma GCC unroll 24
-  for (size_t i = 0; i < sums.size(); ++i) sums[i] = so_far != nullptr ? (*so_far)[i] : 0.0F;
-#pragma GCC unroll 4
-  for (int64_t step = 0; step < depth; ++step, left += lanes, right += tile_vectors) {
-#pragma GCC unroll 8
-    for (int row = 0; row < tile_rows; ++row) {
-#pragma GCC unroll 3
-      for (int vector = 0; vector < vectors; ++vector) {
-        Lanes& sum = sums[row * tile_vectors + vector];
-        sum = sum + right[vector] * left[row];
+template <class Word, class T>
+void multiply_share(const Piece& share, Room& room) {
+  const int64_t rows = even_part(share.out.rows, most_rows, band_rows);
+  const int64_t columns = even_part(share.out.columns, most_columns, 2 * lanes);
+  const int64_t depth = even_part(share.left.columns(), most_steps * Word::depth, lanes * Word::depth);
+  // Each piece waits until the next is known.
+  Piece waiting{};
+  for (int64_t row = 0; row < share.out.rows; row += rows) {
+    for (int64_t column = 0; column < share.out.columns; column += columns) {
+      for (int64_t done = 0; done < share.left.columns(); done += depth) {
+        const Piece next = stretch_of(block_of(share, row, rows, column, columns), done, depth);
+        if (waiting.out) multiply_piece<Word, T>(waiting, next, room);
+        waiting = next;
       }
     }
   }
-#pragma GCC unroll 24
-  for (size_t i = 0; i < sums.size(); ++i) result[i] = sums[i];
+  multiply_piece<Word, T>(waiting, {}, room);
 }
 
-template <class T>
-void prefetch_tile(const View& out, int64_t first_row, int64_t first_column) {
-  for (int64_t row = first_row; row < smaller(first_row + tile_rows, out.rows); ++row) {
-    const T* start = reinterpret_cast<const T*>(out.data) + row * out.stride + first_column;
-    __builtin_prefetch(start, 1);
-    __builtin_prefetch(start + tile_columns - 1, 1);
+// Each thread takes a block of the result, and packs for itself.
+Piece share_of(const Piece& whole, int64_t thread, int64_t threads) {
+  const auto rows = [&](int64_t down) { return round_up(ceil_div(whole.out.rows, down), tile_rows); };
+  const auto columns = [&](int64_t down) { return round_up(ceil_div(whole.out.columns, threads / down), lanes); };
+  // Reading the factors costs about as much as a few more rows and columns.
+  const auto cost = [&](int64_t down) { return (rows(down) + 16) * (columns(down) + 8); };
+  int64_t down = 1;
+  for (int64_t other = 2; other <= threads; ++other) {
+    if (cost(other) < cost(down)) down = other;
   }
-}
-
-template <class T>
-[[gnu::flatten]] void store_tile(const Gemm& block, float scale, const Tile& sums, int64_t first_row,
-                                 int64_t first_column) {
-  const auto start = [&](const View& matrix, int64_t row) {
-    return reinterpret_cast<T*>(matrix.data) + row * matrix.stride + first_column;
-  };
-  const int64_t rows = smaller(tile_rows, block.out.rows - first_row);
-  Team<T>().each(smaller(tile_columns, block.out.columns - first_column), [&](auto at) {
-    const Lanes bias = block.bias ? at.load(start(block.bias, 0)) : 0.0F;
-    for (int64_t row = 0; row < rows; ++row) {
-      const Lanes value = sums[row * tile_vectors + at.first / lanes] * scale + bias;
-      at.store(start(block.out, first_row + row),
-               block.addend ? value + at.load(start(block.addend, first_row + row)) : value);
-    }
-  });
+  return block_of(whole, thread % down * rows(down), rows(down), thread / down * columns(down), columns(down));
 }
 
 float scale_of(const Factor& factor) {
   return factor.scale ? *reinterpret_cast<const float*>(factor.scale.data) : 1.0F;
 }
 
-// For one block. Sums rest here between stretches of the depth.
-struct Room {
-  std::vector<Lanes> left;
-  std::vector<Lanes> right;
-  std::vector<Tile> sums;
-};
-
-template <class T>
-void multiply_block(const Gemm& block, Room& room) {
-  constexpr std::array by_vectors{multiply_tile<1>, multiply_tile<2>, multiply_tile<3>};
-  const int64_t rows = block.out.rows;
-  const int64_t columns = block.out.columns;
-  const float scale = scale_of(block.a) * scale_of(block.b);
-  const int64_t depth_each = ceil_div(block.depth(), ceil_div(block.depth(), most_depth));
-  for (int64_t done = 0; done < block.depth(); done += depth_each) {
-    const int64_t depth = smaller(depth_each, block.depth() - done);
-    const auto strips = [&](View all, bool deep_rows, int64_t vectors, std::vector<Lanes>& buffer) {
-      return Strips{deep_rows ? all.slice_columns(done, depth) : all.slice_rows(done, depth), deep_rows, vectors,
-                    buffer.data()};
-    };
-    const Strips left = strips(block.a.stored, !block.a.transposed, 1, room.left);
-    const Strips right = strips(block.b.stored, block.b.transposed, tile_vectors, room.right);
-    pack(right);
-    pack(left);
-    const bool last = done + depth == block.depth();
-#pragma omp for collapse(2)
-    for (int64_t band = 0; band < rows; band += band_rows) {
-      for (int64_t column = 0; column < columns; column += tile_columns) {
-        const auto multiply = by_vectors[ceil_div(smaller(tile_columns, columns - column), lanes) - 1];
-        Tile* kept =
-            room.sums.data() + (band * ceil_div(columns, tile_columns) + column / tile_columns * band_rows) / tile_rows;
-        for (int64_t row = band; row < smaller(band + band_rows, rows); row += tile_rows, ++kept) {
-          if (last) prefetch_tile<T>(block.out, row, column);
-          Tile finished;
-          multiply(&(*left.place(row))[row % lanes], right.place(column), depth, done > 0 ? kept : nullptr,
-                   last ? finished : *kept);
-          if (last) store_tile<T>(block, scale, finished, row, column);
-        }
-      }
-    }
+void run_share(const Gemm& gemm, int thread, int threads) {
+  thread_local Room room;
+  const Factor right{gemm.b.stored, !gemm.b.transposed};
+  const float scale = scale_of(gemm.a) * scale_of(gemm.b);
+  const Piece share = share_of({gemm.a, right, gemm.out, gemm.addend, gemm.bias, scale}, thread, threads);
+  if (!share.out) return;
+#ifdef __AVX512BF16__
+  if (gemm.a.stored.dtype == DType::bf16 && processor_has_bf16()) {
+    return gemm.out.dtype == DType::f32 ? multiply_share<Pairs, float>(share, room)
+                                        : multiply_share<Pairs, BFloat16>(share, room);
   }
-}
-
-Gemm block_of(Gemm gemm, int64_t row, int64_t rows, int64_t column, int64_t columns) {
-  View& a = gemm.a.stored;
-  View& b = gemm.b.stored;
-  a = gemm.a.transposed ? a.slice_columns(row, rows) : a.slice_rows(row, rows);
-  b = gemm.b.transposed ? b.slice_rows(column, columns) : b.slice_columns(column, columns);
-  for (View* matrix : {&gemm.out, &gemm.addend}) {
-    if (*matrix) *matrix = matrix->slice_rows(row, rows).slice_columns(column, columns);
-  }
-  if (gemm.bias) gemm.bias = gemm.bias.slice_columns(column, columns);
-  return gemm;
-}
-
-// Cuts a size into about equal parts.
-int64_t part_of(int64_t size, int64_t most, int64_t grain) {
-  return round_up(ceil_div(size, ceil_div(size, most)), grain);
+#endif
+  with_element_type(gemm.out.dtype, [&]<class T>(T /*element*/) { multiply_share<Singles, T>(share, room); });
 }
 
 }  // namespace
 
 void run_packed(const Gemm& gemm) {
-  const View out = gemm.out;
-  const int64_t rows = part_of(out.rows, most_rows, lanes);
-  const int64_t columns = part_of(out.columns, most_columns, tile_columns);
-  thread_local Room own;
-  // The other threads work in the caller's.
-  Room& room = own;
-  const auto grow = [](auto& buffer, int64_t size) { buffer.resize(larger(std::ssize(buffer), size)); };
-  grow(room.left, rows / lanes * most_depth);
-  grow(room.right, columns / lanes * most_depth);
-  grow(room.sums, round_up(rows, band_rows) / tile_rows * columns / tile_columns);
-#pragma omp parallel if (gemm.flops() > 1e6 && omp_get_max_threads() > 1)
-  for (int64_t column = 0; column < out.columns; column += columns) {
-    for (int64_t row = 0; row < out.rows; row += rows) {
-      const Gemm block =
-          block_of(gemm, row, smaller(rows, out.rows - row), column, smaller(columns, out.columns - column));
-      with_element_type(out.dtype, [&](auto element) { multiply_block<decltype(element)>(block, room); });
-    }
-  }
+  if (omp_get_max_threads() == 1 || gemm.flops() < 1e6) return run_share(gemm, 0, 1);
+#pragma omp parallel
+  run_share(gemm, omp_get_thread_num(), omp_get_num_threads());
 }
 
 }  // namespace shale::kernels::cpu

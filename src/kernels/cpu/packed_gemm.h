@@ -4,7 +4,7 @@
 
 namespace shale::kernels::cpu {
 
-// A GEMM of any dtype through fp32 instructions. Its factors are widened as they are packed, at no extra cost.
+// A GEMM of any dtype. Factors that the processor cannot multiply as they are become fp32 as they are packed.
 void run_packed(const Gemm& gemm);
 
 }  // namespace shale::kernels::cpu

@@ -52,10 +52,14 @@ void fit_threads_to_share(int ranks) {
   omp_set_num_threads(std::max(1, static_cast<int>(usable_cores().size()) / ranks));
 }
 
-bool processor_has_bf16() {
+Instructions processor_instructions() {
+  static const dnnl_cpu_isa_t best = dnnl_get_effective_cpu_isa();
   // Each of oneDNN's instruction sets has the bits of those that it includes.
-  constexpr auto bf16 = dnnl_cpu_isa_avx512_core_bf16;
-  return (dnnl_get_effective_cpu_isa() & bf16) == bf16;
+  const auto has = [](dnnl_cpu_isa_t wanted) { return (best & wanted) == wanted; };
+  if (has(dnnl_cpu_isa_avx512_core_amx)) return Instructions::amx;
+  if (has(dnnl_cpu_isa_avx512_core_bf16)) return Instructions::avx512_bf16;
+  if (has(dnnl_cpu_isa_avx512_core)) return Instructions::avx512;
+  return has(dnnl_cpu_isa_avx2) ? Instructions::avx2 : Instructions::other;
 }
 
 }  // namespace shale

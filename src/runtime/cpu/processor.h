@@ -19,7 +19,11 @@ CoreShare fit_threads_to_cores(const World& world);
 // Sets it as that would, if `ranks` shared this rank's cores.
 void fit_threads_to_share(int ranks);
 
-// Whether oneDNN multiplies bf16 with instructions made for it. It follows DNNL_MAX_CPU_ISA.
-bool processor_has_bf16();
+// Each includes those before it.
+enum class Instructions { other, avx2, avx512, avx512_bf16, amx };
+
+// The best that oneDNN finds, so it follows DNNL_MAX_CPU_ISA.
+Instructions processor_instructions();
+inline bool processor_has_bf16() { return processor_instructions() >= Instructions::avx512_bf16; }
 
 }  // namespace shale

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <array>
+
+#include <shale/kernels/cpu/lookahead.h>
+#include <shale/kernels/cpu/packing.h>
+
+// The innermost loop of packed_gemm.cpp.
+namespace shale::kernels::cpu {
+
+// A tile's sums take three quarters of the registers.
+constexpr int tile_rows = Lanes::size / 2;
+constexpr int tile_vectors = 3;
+
+// Some of a product: a block of the result, and a stretch of the depth.
+struct Piece {
+  Factor left;
+  // Transposed, so that its columns too are the depth.
+  Factor right;
+  View out;
+  View addend;
+  View bias;
+  float scale;
+  // Among the stretches of its block.
+  bool first;
+  bool last;
+};
+
+// Where the words of a tile's rows of the left factor are.
+struct LeftWords {
+  const std::byte* first;
+  int64_t row_bytes;
+  int64_t step_bytes;
+};
+
+struct Tile {
+  int64_t first_row;
+  int64_t first_column;
+  LeftWords left;
+  const Lanes* right;
+  // Holds the sums from one stretch to the next.
+  Lanes* resting;
+};
+
+// What later tiles will need.
+struct Ahead {
+  Lookahead left;
+  Lookahead right;
+  Lookahead out;
+  Lookahead terms;
+};
+
+// `each` visits the finished sums, with their row in the tile and their columns.
+template <class T>
+void store_tile(const Piece& piece, const Tile& tile, auto each) {
+  const auto rows_of = [&](const View& matrix, int64_t first_row) {
+    return [data = reinterpret_cast<T*>(matrix.data), start = first_row * matrix.stride + tile.first_column,
+            stride = matrix.stride](int64_t row) { return data + start + row * stride; };
+  };
+  const auto out = rows_of(piece.out, tile.first_row);
+  const auto addend = rows_of(piece.addend, tile.first_row);
+  const auto bias = rows_of(piece.bias, 0);
+  if (piece.scale != 1) each([scale = piece.scale](Lanes& sum, int /*row*/, auto /*at*/) { sum = sum * scale; });
+  if (piece.bias) each([&](Lanes& sum, int /*row*/, auto at) { sum = sum + at.load(bias(0)); });
+  if (piece.addend) each([&](Lanes& sum, int row, auto at) { sum = sum + at.load(addend(row)); });
+  each([&](const Lanes& sum, int row, auto at) { at.store(out(row), sum); });
+}
+
+template <class Word, class T, int vectors>
+[[gnu::flatten, gnu::noinline]] void multiply_tile(const Piece& piece, const Tile& tile, Ahead& ahead) {
+  constexpr int64_t lanes = Lanes::size;
+  constexpr int64_t steps_between_lookaheads = 16;
+  using Sums = std::array<Lanes, size_t{tile_rows} * vectors>;
+  Sums sums;
+  const auto each_sum = [&](auto visit) {
+#pragma GCC unroll 24
+    for (int i = 0; i < tile_rows * vectors; ++i) visit(sums[i], i / vectors, i % vectors);
+  };
+  each_sum([](Lanes& sum, int /*row*/, int /*vector*/) { sum = 0.0F; });
+
+  LeftWords left = tile.left;
+  const Lanes* right = tile.right;
+  for (const Lanes* end = right + ceil_div(piece.left.columns(), Word::depth); right != end;) {
+    for (Lookahead* matrix : {&ahead.left, &ahead.right, &ahead.out, &ahead.terms}) matrix->advance();
+    const Lanes* pause = right + smaller(end - right, steps_between_lookaheads);
+#pragma GCC unroll 1
+    for (; right != pause; ++right, left.first += left.step_bytes) {
+      each_sum([&](Lanes& sum, int row, int vector) {
+        float word = 0;
+        std::memcpy(&word, left.first + row * left.row_bytes, word_bytes);
+        sum = Word::add_product(sum, right[vector * strip_stride], word);
+      });
+    }
+  }
+
+  const auto save_in = [&](Lanes* kept) {
+    each_sum([&](const Lanes& sum, int row, int vector) { kept[row * vectors + vector] = sum; });
+  };
+  if (!piece.first)
+    each_sum([&](Lanes& sum, int row, int vector) { sum = sum + tile.resting[row * vectors + vector]; });
+  if (!piece.last) return save_in(tile.resting);
+
+  const int64_t rows = smaller(tile_rows, piece.out.rows - tile.first_row);
+  const int64_t columns = smaller(vectors * lanes, piece.out.columns - tile.first_column);
+  if (rows == tile_rows && columns == vectors * lanes) {
+    return store_tile<T>(piece, tile, [&](auto visit) {
+      each_sum(
+          [&](Lanes& sum, int row, int vector) { visit(sum, row, Columns<Memory, T, true>{vector * lanes, lanes}); });
+    });
+  }
+  // At an edge, variables index the sums, which registers do not allow.
+  Sums edge;
+  save_in(edge.data());
+  store_tile<T>(piece, tile, [&](auto visit) {
+    for (int row = 0; row < rows; ++row)
+      Team<T>().each(columns, [&](auto at) { visit(edge[int64_t{row} * vectors + at.first / lanes], row, at); });
+  });
+}
+
+}  // namespace shale::kernels::cpu

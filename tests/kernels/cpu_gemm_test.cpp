@@ -1,0 +1,62 @@
+// The CPU's GEMMs check each other, at sizes that a plain loop would be too slow for.
+#include <fmt/format.h>
+#include <omp.h>
+
+#include <shale/kernels/cpu/gemm.h>
+#include <shale/kernels/cpu/onednn_gemm.h>
+#include <shale/kernels/cpu/packed_gemm.h>
+
+#include "kernels/devices.h"
+
+namespace shale::testing {
+namespace {
+
+using namespace kernels;
+
+class CpuGemm : public OnDevice {
+ protected:
+  int64_t up_to(int64_t most) { return 1 + static_cast<int64_t>(random_() % most); }
+  bool coin() { return up_to(2) == 1; }
+
+  // Its neighbours in each row are NaN, which spoils any sum that reads them.
+  Tensor draw_matrix(int64_t rows, int64_t columns, DType dtype) {
+    const int64_t stride = columns + up_to(3) - 1;
+    Doubles all = draw(rows * stride, dtype);
+    for (int64_t row = 0; row < rows; ++row) std::fill_n(all.begin() + row * stride + columns, stride - columns, NAN);
+    return upload(all, dtype, {rows, stride}).slice_columns(0, columns);
+  }
+};
+INSTANTIATE_TEST_SUITE_P(, CpuGemm, ::testing::Values("cpu"), [](const auto& test) { return test.param; });
+
+TEST_P(CpuGemm, PackedAgreesWithOneDnnOnAnyNumberOfThreads) {
+  const int threads_before = omp_get_max_threads();
+  for (int trial = 0; trial < 96; ++trial) {
+    const DType dtype = trial % 2 == 0 && cpu::multiplies(DType::bf16) ? DType::bf16 : DType::f32;
+    const DType out_dtype = coin() ? dtype : DType::f32;
+    // Two of the sizes may cross the edges of pieces.
+    const int64_t m = up_to(trial % 3 == 0 ? 40 : 1200);
+    const int64_t n = up_to(trial % 3 == 1 ? 70 : 500);
+    const int64_t k = up_to(trial % 3 == 2 ? 40 : 1100);
+    const bool flip_a = coin();
+    const bool flip_b = coin();
+    SCOPED_TRACE(fmt::format("trial {}: {}x{}x{} in {}", trial, m, n, k, name_of(dtype)));
+    const Tensor a = flip_a ? draw_matrix(k, m, dtype) : draw_matrix(m, k, dtype);
+    const Tensor b = flip_b ? draw_matrix(n, k, dtype) : draw_matrix(k, n, dtype);
+    const Tensor addend = coin() ? draw_matrix(m, n, out_dtype) : Tensor();
+    const Tensor bias = out_dtype == dtype && coin() ? draw_matrix(1, n, dtype) : Tensor();
+    const auto product = [&](auto run, int64_t threads) {
+      const Tensor out(device(), out_dtype, {m, n});
+      omp_set_num_threads(static_cast<int>(threads));
+      run(Gemm{{a, flip_a}, {b, flip_b}, out, addend, bias});
+      return download(out);
+    };
+
+    const Doubles alone = product(cpu::run_packed, 1);
+    EXPECT_LT(relative_error(alone, product(cpu::run_in_onednn, 1)), rounding_of(out_dtype));
+    EXPECT_TRUE(product(cpu::run_packed, 1 + up_to(8)) == alone);
+  }
+  omp_set_num_threads(threads_before);
+}
+
+}  // namespace
+}  // namespace shale::testing
