@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numbers>
 #include <utility>
 
 // GCC 12 mistakes the AVX-512 intrinsics' placeholder arguments for uninitialised variables.
@@ -65,7 +66,22 @@ struct Lanes {
   friend Lanes operator/(Lanes a, Lanes b) { return a.values / b.values; }
   friend Lanes max(Lanes a, Lanes b) { return a.values < b.values ? b.values : a.values; }
   friend Lanes if_positive(Lanes test, Lanes yes, Lanes no) { return test.values > 0 ? yes.values : no.values; }
-  friend Lanes exp(Lanes x) { return x.array().exp(); }
+  friend Lanes min(Lanes a, Lanes b) { return a.values > b.values ? b.values : a.values; }
+  // In half the instructions of Eigen's, since results below 2e-38 may be zero. It is 2^n exp(r), for a small r.
+  friend Lanes exp(Lanes x) {
+    // Adding this rounds to an integer, and leaves the exponent of 2^(n - 1) in the lowest bits.
+    constexpr float rounder = 0x1.8p23F + 126;
+    x = min(max(x, -87.3F), 89.0F);
+    const Lanes rounded = x * std::numbers::log2e_v<float> + rounder;
+    const Lanes n = rounded - rounder;
+    // The first part of ln 2 is short, so that its product is exact.
+    const Lanes r = x - n * 0x1.62e4p-1F - n * 0x1.7f7d1cp-20F;
+    // Fitted to 2 exp(r), within 1e-7 of it.
+    Lanes twice = 0.016580459F;
+    for (const float coefficient : {0.083796784F, 0.3333528F, 0.9999829F, 1.9999994F, 2.0F})
+      twice = twice * r + coefficient;
+    return twice * Vector(Words(rounded.values) << 23U);
+  }
   friend Lanes log(Lanes x) { return x.array().log(); }
 #ifdef __AVX512F__
   // Eigen would take exact roots one at a time.

@@ -19,16 +19,10 @@ struct Singles {
     if (stored == DType::e5m2) return use(Float8E5M2{});
     with_element_type(stored, use);
   }
-  // Words from a row that runs along the depth, and has `size` values.
-  template <class T>
-  static Lanes along(auto words, const T* row, int64_t /*size*/) {
-    return words.load(row);
-  }
-  // Words from columns that run along the depth, and have `size` values from this row on.
-  template <class T>
-  static Lanes across(auto columns, const T* row, int64_t /*stride*/, int64_t /*size*/) {
-    return columns.load(row);
-  }
+  // Some words of a row that has `size` values.
+  static Lanes load(auto words, const auto* row, int64_t /*size*/) { return words.load(row); }
+  // From those of the rows that make up a step, the words of their columns.
+  static std::array<Lanes, depth> down_columns(std::array<Lanes, depth> rows) { return rows; }
 };
 
 #ifdef __AVX512BF16__
@@ -42,13 +36,17 @@ struct Pairs {
   }
 
   static void with_element(DType /*stored*/, auto use) { use(BFloat16{}); }
-  static Lanes along(auto words, const BFloat16* row, int64_t size) {
+  static Lanes load(auto words, const BFloat16* row, int64_t size) {
     const int64_t count = smaller(size - 2 * words.first, 2 * Lanes::size);
     return Lanes::Vector(_mm512_maskz_loadu_epi16((uint64_t{1} << count) - 1, row + 2 * words.first));
   }
-  static Lanes across(auto columns, const BFloat16* row, int64_t stride, int64_t size) {
-    const Lanes second = size > 1 ? columns.load(row + stride) : 0.0F;
-    return Lanes::Vector(Lanes::Words(columns.load(row).values) >> 16 | Lanes::Words(second.values));
+  static std::array<Lanes, depth> down_columns(std::array<Lanes, depth> rows) {
+    const auto from = [&](uint32_t first_column) {
+      Lanes::Words picks;
+      for (uint32_t lane = 0; lane < Lanes::size; ++lane) picks[lane] = (first_column + lane) * 0x10001 + (32 << 16);
+      return Lanes::Vector(_mm512_permutex2var_epi16(__m512i(rows[0].values), __m512i(picks), __m512i(rows[1].values)));
+    };
+    return {from(0), from(Lanes::size)};
   }
 };
 #endif
@@ -68,10 +66,14 @@ template <class Word, class T>
   for (int64_t step = 0; step * Word::depth < stored.rows; ++step) {
     const T* row = reinterpret_cast<const T*>(stored.data) + step * Word::depth * stored.stride;
     Lanes* place = strips + step;
-    Team<T>().each(stored.columns, [&](auto at) {
-      *place = Word::across(at, row, stored.stride, stored.rows - step * Word::depth);
-      place += strip_stride;
-      for (int64_t i = 0; i < Word::depth; ++i) __builtin_prefetch(row + (rows_ahead + i) * stored.stride + at.first);
+    const int64_t rows_left = stored.rows - step * Word::depth;
+    Team<T>().each(ceil_div(stored.columns, Word::depth), [&](auto at) {
+      std::array<Lanes, Word::depth> rows;
+      for (int64_t i = 0; i < Word::depth; ++i) {
+        rows[i] = i < rows_left ? Word::load(at, row + i * stored.stride, stored.columns) : 0.0F;
+        __builtin_prefetch(row + (rows_ahead + i) * stored.stride + at.first * Word::depth);
+      }
+      for (const Lanes& words : Word::down_columns(rows)) *std::exchange(place, place + strip_stride) = words;
     });
   }
 }
@@ -85,7 +87,7 @@ template <class Word, class T>
 #pragma GCC unroll 16
       for (int i = 0; i < Lanes::size; ++i) {
         const T* row = reinterpret_cast<const T*>(stored.data) + smaller(first + i, stored.rows - 1) * stored.stride;
-        square.col(i) = Word::along(at, row, stored.columns).array();
+        square.col(i) = Word::load(at, row, stored.columns).array();
         __builtin_prefetch(row + Lanes::size * stored.stride + at.first * Word::depth, 0, 2);
       }
       square.transposeInPlace();
@@ -111,7 +113,7 @@ template <class Word>
       const T* values = reinterpret_cast<const T*>(stored.data) + row * stored.stride;
       Lanes* place = rows + row * packed_row_stride;
       Team<T>().each(ceil_div(stored.columns, Word::depth),
-                     [&](auto at) { *place++ = Word::along(at, values, stored.columns); });
+                     [&](auto at) { *place++ = Word::load(at, values, stored.columns); });
     }
   });
 }

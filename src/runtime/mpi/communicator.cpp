@@ -118,8 +118,10 @@ class MpiCommunicator final : public Communicator {
     post(MPI_Irecv, reinterpret_cast<std::byte*>(received_.data()), bytes, from, request);
     wait_politely(request);
     const auto* addends = reinterpret_cast<const float*>(so_far);
-    std::transform(addends, addends + bytes / sizeof(float), received_.data(), reinterpret_cast<float*>(sum),
-                   std::plus());
+    auto* sums = reinterpret_cast<float*>(sum);
+    const float* received = received_.data();
+#pragma omp simd
+    for (size_t i = 0; i < bytes / sizeof(float); ++i) sums[i] = addends[i] + received[i];
   }
 
   MPI_Comm comm_ = MPI_COMM_NULL;
