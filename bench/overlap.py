@@ -49,6 +49,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if "TWO_HOSTS_FOLDER" not in os.environ:
         parser.error("run it as: scripts/with-two-hosts python3 bench/overlap.py")
+    if arguments.steps < 3:
+        parser.error("--steps must be at least 3")
     shale, steps = arguments.shale, arguments.steps
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -3,49 +3,11 @@
 #include <shale/kernels/arithmetic.h>
 #include <shale/kernels/launch.h>
 #include <shale/kernels/rows.h>
+#include <shale/nn/lookup_gradient.h>
 #include <shale/nn/sum_across.h>
 #include <shale/nn/token_table.h>
 
 namespace shale {
-namespace {
-
-// Where each distinct id occurs, in the order of the ids.
-struct Occurrences {
-  std::vector<int32_t> ids;
-  std::vector<int32_t> starts;
-  std::vector<int32_t> positions;
-
-  Occurrences(std::span<const int32_t> all, std::optional<int64_t> left_out) {
-    for (int32_t position = 0; position < std::ssize(all); ++position) {
-      if (all[position] != left_out) positions.push_back(position);
-    }
-    std::ranges::sort(positions, {}, [&](int32_t position) { return std::pair(all[position], position); });
-    for (int32_t i = 0; i < std::ssize(positions); ++i) {
-      if (!ids.empty() && ids.back() == all[positions[i]]) continue;
-      ids.push_back(all[positions[i]]);
-      starts.push_back(i);
-    }
-    starts.push_back(static_cast<int32_t>(positions.size()));
-  }
-
-  int64_t ids_below(int64_t id) const { return std::ranges::lower_bound(ids, id) - ids.begin(); }
-};
-
-void add_to_rows(const TokenTable::Slice& slice, const Occurrences& occurrences, const Tensor& dy) {
-  Device& device = dy.device();
-  const int64_t first_group = occurrences.ids_below(slice.first);
-  const int64_t groups = occurrences.ids_below(slice.first + slice.rows) - first_group;
-  if (groups == 0) return;
-  const GradientSlot slot = slice.weight->gradient();
-  if (!slot.accumulate) kernels::clear(device, slot.values);
-  const Tensor positions = Tensor::upload(device, occurrences.positions);
-  const Tensor starts = Tensor::upload(device, std::span(occurrences.starts).subspan(first_group, groups + 1));
-  const Tensor ids = Tensor::upload(device, std::span(occurrences.ids).subspan(first_group, groups));
-  kernels::launch<kernels::AddRows>(device, dy.dtype(), {groups, dy.columns()}, dy, positions, starts, ids, slot.values,
-                                    slice.first, dy.columns());
-}
-
-}  // namespace
 
 TokenTable::TokenTable(const Scope& scope, int64_t tokens, int64_t width, float init_std, int64_t slice_size)
     : tokens_(tokens), share_(scope.partition().tensor) {
@@ -109,13 +71,13 @@ Variable TokenTable::look_up(std::span<const int32_t> ids, Tape* tape, std::opti
   if (tape == nullptr || !slices_.front().weight->trained()) return sum_across(share_, Variable::constant(rows, tape));
   const Variable result(rows, tape);
   for (const Slice& slice : slices_) slice.unit->residence().expect_gradients();
+  std::vector<int32_t> trained(ids.begin(), ids.end());
+  if (pad_id) std::ranges::replace(trained, static_cast<int32_t>(*pad_id), no_id);
   // Recorded directly, because the slices' gradients are reduced even if none comes here.
-  tape->record([slices = slices_, occurrences = Occurrences(ids, pad_id), gradient = result.gradient()] {
-    for (const Slice& slice : slices) {
-      slice.unit->residence().open_gradients();
-      if (gradient->so_far()) add_to_rows(slice, occurrences, gradient->so_far());
-      slice.unit->residence().close_gradients();
-    }
+  tape->record([slices = slices_, trained = std::move(trained), gradient = result.gradient(), &device = rows.device(),
+                dtype = rows.dtype(), width = rows.columns()] {
+    const Tensor& dy = gradient->so_far();
+    dy ? add_lookup_gradient(slices, trained, dy) : add_lookup_gradient(slices, {}, Tensor(device, dtype, {0, width}));
     gradient->replace({});
   });
   return sum_across(share_, result);

@@ -7,6 +7,8 @@
 
 namespace shale {
 
+class Communicator;
+
 // Whoever holds a unit's weights. All ranks call these in the same order, whatever their data.
 class Residence {
  public:
@@ -23,6 +25,10 @@ class Residence {
   // Between these two, those that are trained have gradients to write.
   virtual void open_gradients() = 0;
   virtual void close_gradients() = 0;
+  // The ranks, if any, over which closing sums the parameter's gradient at once. If all of them have written that sum
+  // themselves, for the whole unit, they close with the other call, which spares the traffic.
+  virtual Communicator* summing_ranks(const Parameter& /*parameter*/) const { return nullptr; }
+  virtual void close_summed_gradients() { close_gradients(); }
 };
 
 // Parameters that are fetched, released and reduced together: usually those of one block.

@@ -1,5 +1,6 @@
 #include <utility>
 
+#include <shale/kernels/arithmetic.h>
 #include <shale/kernels/launch.h>
 #include <shale/kernels/stochastic.h>
 #include <shale/parallel/gradient_shard.h>
@@ -38,9 +39,9 @@ void GradientShard::open() {
   }
 }
 
-std::optional<Reduction> GradientShard::close(bool last) {
+std::optional<Reduction> GradientShard::close(Written written, bool last) {
   for (Parameter* parameter : layout_.parameters()) parameter->close_gradient();
-  if (!last && sharding_.options.zero_stage < 2 && sharding_.ranks().size() > 1) return std::nullopt;
+  if (!last && sharding_.options.keeps_whole_gradients() && sharding_.ranks().size() > 1) return std::nullopt;
   complete_ = last;
   const Tensor bucket = std::exchange(bucket_, {});
   const bool adds = std::exchange(has_gradient_, true) && !direct();
@@ -53,18 +54,22 @@ std::optional<Reduction> GradientShard::close(bool last) {
   Stream& stream = device.reduce_stream();
   stream.wait_for(device.compute_stream());
   if (adds) shelf_.load(room, stream);
-  reduce(bucket, room, adds, shares);
+  reduce(written, bucket, room, adds, shares);
   shelf_.store(room, stream);
   return Reduction{stream.record(), bucket, room};
 }
 
-void GradientShard::reduce(const Tensor& bucket, const Tensor& room, bool adds, bool shares) {
+void GradientShard::reduce(Written written, const Tensor& bucket, const Tensor& room, bool adds, bool shares) {
   Device& device = sharding_.device();
   Stream& stream = device.reduce_stream();
   const bool straight = !adds && room.dtype() == DType::f32;
   const Tensor sum = straight ? room : sharding_.own_part(bucket);
   const kernels::Chunks chunks{sum.size()};
-  sharding_.ranks().reduce_scatter(bucket, sum, stream);
+  if (written == own_share) {
+    sharding_.ranks().reduce_scatter(bucket, sum, stream);
+  } else if (const Tensor own = sharding_.own_part(bucket); own.data() != sum.data()) {
+    kernels::copy(device, own, sum, stream);
+  }
   if (shares && adds) {
     device.run(kernels::make_launch<kernels::AddStoredGradient>(room.dtype(), chunks.grid(), room, sum, chunks),
                stream);

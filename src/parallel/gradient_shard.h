@@ -15,6 +15,9 @@ struct Reduction {
 // One rank's shard of a bucket's gradient, and its traffic.
 class GradientShard {
  public:
+  // What the parameters have been given.
+  enum Written { own_share, sum_of_ranks };
+
   GradientShard(const ShardLayout& layout, const Sharding& sharding);
 
   // Flat, with the layout's padding.
@@ -26,13 +29,13 @@ class GradientShard {
   void open();
   // Starts to add those, summed over the ranks of this copy, to the shard; or below stage 2 keeps them until the step's
   // `last` time. Only then do the replicas sum theirs.
-  std::optional<Reduction> close(bool last);
+  std::optional<Reduction> close(Written written, bool last);
   bool complete() const { return complete_; }
 
  private:
   // With nobody to scatter to, the GEMMs accumulate straight into the shard.
   bool direct() const;
-  void reduce(const Tensor& bucket, const Tensor& room, bool adds, bool shares);
+  void reduce(Written written, const Tensor& bucket, const Tensor& room, bool adds, bool shares);
 
   const ShardLayout& layout_;
   const Sharding& sharding_;

@@ -53,14 +53,11 @@ class ShardedModel::Home final : public Residence {
     if (!trained.empty()) model_.await_reductions(1);
     for (Trained& bucket : trained) bucket.gradient->open();
   }
-  void close_gradients() override {
-    expected_ = larger(expected_ - 1, 0);
-    std::vector<Reduction> started;
-    for (Trained& bucket : trained) {
-      if (auto reduction = bucket.gradient->close(model_.in_last_pass_ && expected_ == 0))
-        started.push_back(*std::move(reduction));
-    }
-    if (!started.empty()) model_.reductions_.push_back(std::move(started));
+  void close_gradients() override { close(GradientShard::own_share); }
+  void close_summed_gradients() override { close(GradientShard::sum_of_ranks); }
+  Communicator* summing_ranks(const Parameter& parameter) const override {
+    Communicator& ranks = model_.mesh_.holders_of(unit_, parameter).shards;
+    return ranks.size() > 1 && !model_.options_.keeps_whole_gradients() ? &ranks : nullptr;
   }
 
   void expect_nothing() { expected_ = 0; }
@@ -76,6 +73,16 @@ class ShardedModel::Home final : public Residence {
   std::vector<Trained> trained;
 
  private:
+  void close(GradientShard::Written written) {
+    expected_ = larger(expected_ - 1, 0);
+    std::vector<Reduction> started;
+    for (Trained& bucket : trained) {
+      if (auto reduction = bucket.gradient->close(written, model_.in_last_pass_ && expected_ == 0))
+        started.push_back(*std::move(reduction));
+    }
+    if (!started.empty()) model_.reductions_.push_back(std::move(started));
+  }
+
   ShardedModel& model_;
   Unit& unit_;
   std::vector<WeightShard*> weights_;

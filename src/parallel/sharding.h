@@ -35,6 +35,9 @@ struct ShardOptions {
 
   SparseRule table_rule = SparseRule::rowwise_adagrad;
   double table_eps = 1e-8;
+
+  bool keeps_whole_weights() const { return zero_stage < 3; }
+  bool keeps_whole_gradients() const { return zero_stage < 2; }
 };
 
 // Where a bucket's shards are, and who else has them.

@@ -22,7 +22,7 @@ WeightShard::WeightShard(std::vector<Parameter*> parameters, const Sharding& sha
     : sharding_(sharding),
       layout_(std::move(parameters), sharding.ranks().size()),
       keeping_(layout_.parameters().front()->keeping()),
-      keeps_whole_(sharding.options.zero_stage < 3) {
+      keeps_whole_(sharding.options.keeps_whole_weights()) {
   const ShardOptions& options = sharding.options;
   Device& device = sharding.device();
   const DType dtype = trained() ? options.stored : travelling_dtype();

@@ -243,8 +243,8 @@ TEST_F(DatasetTest, ReusesTokensOnlyForTheSameInputs) {
 
 TEST_F(DatasetTest, NoticesAnEditThatKeepsSizeAndTime) {
   options.files = {write("a.txt", "one")};
-  // Only a file that has rested is trusted by its times.
-  std::this_thread::sleep_for(std::chrono::seconds(3));
+  // Only a file that has rested is trusted by its times. The clock of whole seconds lags by a tick.
+  std::this_thread::sleep_for(std::chrono::milliseconds(3100));
   open();
   EXPECT_THAT(cached(".key"), SizeIs(1));
   EXPECT_THAT(ids_of(open()), ElementsAre(tokens_of("one\n")));

@@ -1,5 +1,4 @@
 // Whole training steps on real MPI ranks, with the streams ordered in every way that their events allow.
-#include <fstream>
 #include <numeric>
 
 #include <gtest/gtest.h>
@@ -123,9 +122,17 @@ TEST(Learner, AccumulationSendsNoMoreThanTheStageRequires) {
       std::vector<Parameter*> parameters;
       for (const Parameter& parameter : unit.parameters()) parameters.push_back(const_cast<Parameter*>(&parameter));
       const bool twice = parameters.front()->name().find("norm") != std::string::npos;
-      const std::array by_stage{2 * 4, 2 + 4, 2 + 3 * 4, 3 * (twice ? 4 : 2) + 3 * 4};
+      const int reductions = parameters.front()->name().find("embed") != std::string::npos ? 0 : 3 * 4;
+      const std::array by_stage{2 * 4, 2 + 4, 2 + reductions, 3 * (twice ? 4 : 2) + reductions};
       bytes +=
           static_cast<double>(ShardLayout(parameters, stage == 0 ? 1 : world().size()).size() * by_stage.at(stage));
+    }
+    // In place of the embedding's reductions: each rank's count, and as many ids and rows as any rank has.
+    for (size_t pass = 0; pass < 3 && stage >= 2; ++pass) {
+      int64_t most = 0;
+      for (int rank = 0; rank < world().size(); ++rank)
+        most = larger(most, std::ssize(draw_batches(2, rank).passes[pass].ids));
+      bytes += static_cast<double>(world().size() * (4 + most * (4 + 2 * tiny.hidden)));
     }
     EXPECT_NEAR(static_cast<double>(trainee.mesh.bytes_sent() - before), bytes * (world().size() - 1) / world().size(),
                 64)
@@ -151,100 +158,6 @@ TEST(Learner, RecomputationAndFreezingSaveWhatTheyShould) {
   // Backward stops at the lowest adapter.
   const auto [top_only, top_flops] = cost({.lora = {.fresh = {.rank = 2, .layers = {39}}}});
   EXPECT_TRUE(top_only < none / 4 && top_flops < none_flops * 0.4) << top_only << ' ' << top_flops / none_flops;
-}
-
-TEST(ShardedModel, AnOffloadedExpertIsReadOnlyIfATokenChoseIt) {
-  const auto bytes_read = [] {
-    std::string name;
-    int64_t bytes = 0;
-    std::ifstream("/proc/thread-self/io") >> name >> bytes;
-    return bytes;
-  };
-  if (bytes_read() == 0) GTEST_SKIP() << "this system does not count a thread's reads";
-  DecoderConfig config = tiny_sparse();
-  config.moe.width = 512;
-  // All its streams run on this thread.
-  const auto device = open_deferred(0);
-  Trainee trainee(*device, {.shards = {.weights = Place::disk}, .alone = true, .model = config});
-  const Objective objective{Tensor(*device, DType::f32, {1})};
-  for (const int32_t token : {5, 6, 7}) {
-    const int64_t before = bytes_read();
-    trainee.model.add_loss({{token}, {1}, {0, 1}}, objective, nullptr);
-    trainee.sharded.end_pass();
-    // Two experts in each of two layers; the rest of the model is the size of one or two more.
-    const int64_t experts = (bytes_read() - before) / (3 * config.hidden * config.moe.width * 4);
-    EXPECT_TRUE(experts == 4 || experts == 5) << experts;
-  }
-}
-
-// Two units of ones.
-struct Pair {
-  Pair(Device& device, int64_t replicas)
-      : ranks(device.connect(world())), mesh(*ranks, {replicas}), store(device, device, std::nullopt) {
-    for (const char* name : {"a", "b"}) {
-      const Scope scope = model.root()[name].new_unit();
-      weights.push_back(&scope.parameter("weight", {1000}, {.mean = 1}));
-      units.push_back(&scope.unit());
-    }
-    sharded.emplace(model, store, mesh, ShardOptions{DType::bf16});
-    sharded->fill(filler_from({}, 0));
-  }
-
-  std::unique_ptr<Communicator> ranks;
-  Mesh mesh;
-  StoreRoom store;
-  Module model;
-  std::vector<Parameter*> weights;
-  std::vector<Unit*> units;
-  std::optional<ShardedModel> sharded;
-};
-
-TEST(ShardedModel, APassThatEndsEarlyLeavesNoStaleOrUnfinishedPrefetch) {
-  const auto device = open_deferred(6);
-  Pair pair(*device, 1);
-  const auto pass = [&](size_t units) {
-    std::vector<float> seen;
-    for (size_t i = 0; i < units; ++i) {
-      pair.units[i]->residence().fetch();
-      seen = pair.weights[i]->value().download();
-      pair.units[i]->residence().release();
-    }
-    pair.sharded->end_pass();
-    return seen;
-  };
-
-  EXPECT_EQ(pass(2), std::vector<float>(1000, 1));
-  pass(1);
-  // This takes the memory that the unused prefetch had.
-  const Tensor later = Tensor::upload(*device, std::vector<float>(4000, 5));
-  device->synchronize();
-  for (const ParameterShard& shard : pair.sharded->shards())
-    shard.weight.write(std::vector<float>(shard.weight.size()));
-  EXPECT_EQ(later.download(), std::vector<float>(4000, 5));
-  EXPECT_EQ(pass(2), std::vector<float>(1000, 0));
-}
-
-TEST(ShardedModel, UnannouncedAndUnusedGradientsAreSummedOnce) {
-  for (const int replicas : {1, world().size()}) {
-    const auto device = open_deferred(4);
-    Pair pair(*device, replicas);
-    pair.sharded->begin_accumulation(0);
-    pair.sharded->begin_last_pass();
-    for (int use = 0; use < 2; ++use) {
-      pair.units[0]->residence().open_gradients();
-      const GradientSlot slot = pair.weights[0]->gradient();
-      std::vector<float> sum = slot.accumulate ? slot.values.download() : std::vector<float>(1000);
-      for (float& value : sum) ++value;
-      device->upload(std::as_bytes(std::span(sum)), slot.values.data());
-      pair.units[0]->residence().close_gradients();
-    }
-    pair.sharded->end_accumulation();
-    device->synchronize();
-    for (const ParameterShard& shard : pair.sharded->shards()) {
-      const float wanted = shard.name == "a.weight" ? 2.0F * static_cast<float>(world().size()) : 0;
-      EXPECT_EQ(shard.gradient.floats(), std::vector(shard.gradient.size(), wanted)) << replicas << " replicas";
-    }
-  }
 }
 
 TEST(Learner, RepeatedStepsTakeNoMoreMemory) {

@@ -3,6 +3,7 @@
 #include <shale/kernels/arithmetic.h>
 #include <shale/kernels/launch.h>
 #include <shale/kernels/rows.h>
+#include <shale/nn/gather_integers.h>
 #include <shale/nn/moe/dispatch.h>
 
 namespace shale {
@@ -56,11 +57,7 @@ void Dispatch::plan_exchange(Device& device, const std::vector<int32_t>& counts)
   const int ranks = share_.count();
   const int64_t experts = std::ssize(counts);
   const int64_t each = experts / ranks;
-  std::vector<int32_t> planned;
-  for (int rank = 0; rank < ranks; ++rank) planned.insert(planned.end(), counts.begin(), counts.end());
-  const Tensor gathered = Tensor::upload(device, planned);
-  share_.ranks->all_gather(share_.ranks->part_of(gathered, share_.index()), gathered, device.compute_stream());
-  const std::vector<int32_t> all = gathered.download_integers(std::move(planned));
+  const std::vector<int32_t> all = gather_integers(device, *share_.ranks, counts);
   const auto from = [&](int rank, int64_t own_expert) {
     return all[rank * experts + share_.index() * each + own_expert];
   };
