@@ -1,6 +1,7 @@
 #include <cstdio>
 #include <functional>
 #include <map>
+#include <regex>
 
 #include <CLI/CLI.hpp>
 
@@ -31,6 +32,12 @@ std::string share_config(const std::string& file, const std::vector<std::string>
   std::string yaml;
   world.on_first_rank([&] { yaml = to_yaml(read_config(file, overrides, purpose)); });
   return world.broadcast(yaml);
+}
+
+// Otherwise a forgotten folder would take the name of the first override.
+std::string refuse_setting(const std::string& folder) {
+  if (!std::regex_search(folder, std::regex(R"(^\w+\.[\w.]+=)"))) return {};
+  return fmt::format("{0} is a setting, and the folder comes before those (if it is the folder, write ./{0})", folder);
 }
 
 void add_plan_options(CLI::App& command, PlanOptions& options) {
@@ -73,7 +80,7 @@ int launch(int argc, char** argv) {
   const auto add_config_command = [&](const char* name, const char* description, std::string* folder = nullptr) {
     CLI::App* command = app.add_subcommand(name, description);
     command->add_option("CONFIG", file, "A YAML file")->required();
-    if (folder != nullptr) command->add_option("OUT", *folder, "A new folder")->required();
+    if (folder != nullptr) command->add_option("OUT", *folder, "A new folder")->required()->check(refuse_setting);
     command->add_option("OVERRIDES", overrides, "Settings that replace the file's, each as section.key=value");
     return command;
   };

@@ -47,7 +47,7 @@ TEST_P(Kernels, GemmIsRightInEveryLayout) {
     const bool flip_b = (trial / 3 & 2) != 0;
     const DType out_dtype = pick({0, 1}) == 0 ? dtype : DType::f32;
     // The largest of each size is past one of the CPU's blocks.
-    const int64_t m = pick({1, 2, 7, 16, 32, 67, 1030});
+    const int64_t m = pick({1, 2, 7, 8, 32, 67, 1030});
     const int64_t n = m > 100 ? pick({9, 25}) : pick({1, 9, 48, 1030});
     const int64_t k = n > 100 ? pick({3, 16}) : pick({1, 24, m > 100 ? 270 : 1100});
     const int64_t margin = pick({0, 0, 1, 8});

@@ -22,6 +22,7 @@ TEST(Export, GivesTheNewestCheckpointOrElseTheModel) {
   EXPECT_THAT(trial.other_command("export", 2, {trial.scratch / "trained"}), FieldsAre(0, HasSubstr("step-4 to")));
   EXPECT_TRUE(files_in(trial.scratch / "trained") == files_in(trial.folder / "model"));
   EXPECT_THAT(trial.other_command("export", 1, {trial.scratch / "source"}), FieldsAre(2, HasSubstr("is not empty")));
+  EXPECT_THAT(trial.other_command("export", 1, {"train.steps=4"}), FieldsAre(2, HasSubstr("folder comes before")));
 }
 
 std::string first_rows(const Scratch& scratch, int count) {

@@ -70,6 +70,7 @@ template <class Word, class T, int vectors>
 [[gnu::flatten, gnu::noinline]] void multiply_tile(const Piece& piece, const Tile& tile, Ahead& ahead) {
   constexpr int64_t lanes = Lanes::size;
   constexpr int64_t steps_between_lookaheads = 16;
+  constexpr int64_t steps_ahead = 8;
   using Sums = std::array<Lanes, size_t{tile_rows} * vectors>;
   Sums sums;
   const auto each_sum = [&](auto visit) {
@@ -86,6 +87,7 @@ template <class Word, class T, int vectors>
 #pragma GCC unroll 1
     for (; right != pause; ++right, left.first += left.step_bytes) {
       each_sum([&](Lanes& sum, int row, int vector) {
+        if (row == vector) __builtin_prefetch(right + vector * strip_stride + steps_ahead);
         float word = 0;
         std::memcpy(&word, left.first + row * left.row_bytes, word_bytes);
         sum = Word::add_product(sum, right[vector * strip_stride], word);

@@ -13,12 +13,12 @@ namespace {
 
 constexpr int64_t lanes = Lanes::size;
 // A transposed band is whole lines of the cache wide.
-constexpr int64_t band_rows = 32;
-constexpr int64_t most_columns = 384;
+constexpr int64_t band_rows = 64;
+constexpr int64_t most_columns = 288;
 // Bounds the sums that rest between stretches.
 constexpr int64_t most_rows = 1024;
 // Fetched any earlier, the next piece's right factor would be pushed out of the cache again.
-constexpr int64_t bands_of_lookahead = 5;
+constexpr int64_t bands_of_lookahead = 3;
 
 // Stop at the edges.
 View part_of(const View& matrix, int64_t row, int64_t rows, int64_t column, int64_t columns) {

@@ -10,7 +10,7 @@
 namespace shale::kernels::cpu {
 namespace {
 
-constexpr int64_t most_rows = 16;
+constexpr int64_t most_rows = 8;
 // A tile's sums, its weights and one input fill AVX2's 16 registers.
 constexpr int tile_outputs = 3;
 constexpr int tile_rows = 4;

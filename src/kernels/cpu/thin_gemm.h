@@ -3,7 +3,7 @@
 #include <shale/kernels/gemm.h>
 
 // A few rows times a transposed weight, as in generation. Memory bounds such a product, so the weight is read once, as
-// it lies; oneDNN would first copy it into panels.
+// it lies, and is not packed.
 namespace shale::kernels::cpu {
 
 bool is_thin(const Gemm& gemm);
