@@ -49,11 +49,10 @@ struct SoftmaxTile {
     const int64_t begin = place.begin(row);
     const int64_t end = place.end(row);
     const float old_peak = first_tile ? lowest_logit : peaks[0][row];
-    Lanes highest = old_peak;
-    team.each(place.keys, [&](auto at) {
-      highest = max(highest, only_columns(at, begin, end, at.load(scores[row]) * scale, lowest_logit));
-    });
-    const float peak = team.max(highest);
+    Lanes highest = -INFINITY;
+    team.each(place.keys,
+              [&](auto at) { highest = max(highest, only_columns(at, begin, end, at.load(scores[row]), -INFINITY)); });
+    const float peak = team.max(max(highest * scale, old_peak));
     const uint32_t seed = place.seed(row);
     Lanes total = 0.0F;
     team.each(place.keys, [&](auto at) {
@@ -106,8 +105,10 @@ struct OutputDots {
     const int64_t token = row / group;
     const int64_t column = row % group * head_dim;
     typename Team::Lanes products = 0.0F;
-    team.each(head_dim,
-              [&](auto at) { products = products + at.load(out[token] + column) * at.load(dout[token] + column); });
+    team.each(head_dim, [&](auto at) {
+      at.prefetch(out[token + 4] + column);
+      products = products + at.load(out[token] + column) * at.load(dout[token] + column);
+    });
     const float dot = team.sum(products);
     if (team.leads()) dots[0][row] = dot;
   }

@@ -23,6 +23,15 @@ struct Columns {
   }
 
   template <class Value>
+  SHALE_KERNEL void prefetch(const Value* row) const {
+    Memory::prefetch(row + first);
+  }
+  template <class Void>
+  SHALE_KERNEL void prefetch(ElementPointer<Void> row) const {
+    prefetch(static_cast<const T*>(row.base) + row.offset);
+  }
+
+  template <class Value>
   SHALE_KERNEL void store(Value* row, const Lanes& lanes) const {
     if constexpr (whole) return Memory::store(row + first, lanes);
     Memory::store_some(row + first, lanes, count);

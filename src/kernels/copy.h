@@ -26,7 +26,11 @@ struct Convert {
 
   template <class Team>
   SHALE_KERNEL void operator()(const Team& team, int64_t row) const {
-    team.each(rows.count(row), [&](auto at) { at.store(out[row], at.load(in[row])); });
+    // A processor does not foresee short rows that lie far apart, such as an attention head's.
+    team.each(rows.count(row), [&](auto at) {
+      if (rows.width < 1024) at.prefetch(in[row + 6]);
+      at.store(out[row], at.load(in[row]));
+    });
   }
 };
 

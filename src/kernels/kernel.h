@@ -16,6 +16,7 @@
 //
 //   team.each(count, [&](auto at) { ... })   covers columns 0 to count, a lanes' width at a time
 //   at.load(row), at.store(row, lanes)       move those columns; lanes past the end load as 0 and are not stored
+//   at.prefetch(row)                         hints that they will be loaded soon; the row need not exist
 //   team.sum(lanes), team.max(lanes)         reduce over all lanes of all threads, for all of them
 //   if_positive(test, yes, no)               chooses in each lane
 //   lanes.changed([](auto value, auto lane)) maps a float and its uint32 lane number; on the CPU both are vectors

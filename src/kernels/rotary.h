@@ -39,6 +39,11 @@ struct Halves {
     return {at.load(head), at.load(head + half)};
   }
   template <class At, class Row>
+  SHALE_KERNEL static void prefetch(const At& at, Row head, int64_t half) {
+    at.prefetch(head);
+    at.prefetch(head + half);
+  }
+  template <class At, class Row>
   SHALE_KERNEL void store(const At& at, Row head, int64_t half) const {
     at.store(head, low);
     at.store(head + half, high);
@@ -80,6 +85,7 @@ struct RotateHeads {
       inverse = inverse_rms(team, squares, 2 * half, eps);
     }
     team.each(half, [&](auto at) {
+      Head::prefetch(at, x[token + 1] + column, half);
       Head value = Head::load(at, x[token] + column, half);
       if (norm_weight) value = value * inverse * Head::load(at, norm_weight[0], half);
       value.turned(at.load(cos[token]), at.load(sin[token])).store(at, y[token] + column, half);
@@ -128,6 +134,8 @@ struct RotateHeadsBackward {
       const float pull = rms_pull(team, g_times_x, 2 * half, inverse);
       team.each(half, [&](auto at) {
         const Head value = Head::load(at, x[token] + column, half);
+        Head::prefetch(at, x[token + groups.width] + column, half);
+        Head::prefetch(at, dy[token + groups.width] + column, half);
         const Head upstream = turned_back(at) * inverse;
         const Head gradient = upstream * Head::load(at, norm_weight[0], half) - value * pull;
         add_to_partial(at, dweight_partials[item], upstream.low * value.low, token == first);

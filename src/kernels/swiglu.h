@@ -15,6 +15,8 @@ struct SwiGlu {
   template <class Team>
   SHALE_KERNEL void operator()(const Team& team, int64_t row) const {
     team.each(width, [&](auto at) {
+      at.prefetch(gate[row + 1]);
+      at.prefetch(up[row + 1]);
       const auto g = at.load(gate[row]);
       at.store(y[row], g * sigmoid(g) * at.load(up[row]));
     });
@@ -35,6 +37,8 @@ struct SwiGluBackward {
   template <class Team>
   SHALE_KERNEL void operator()(const Team& team, int64_t row) const {
     team.each(width, [&](auto at) {
+      at.prefetch(gate[row + 1]);
+      at.prefetch(up[row + 1]);
       const auto g = at.load(gate[row]);
       const auto u = at.load(up[row]);
       const auto upstream = at.load(dy[row]);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include <shale/kernels/activation.h>
 #include <shale/kernels/cross_entropy.h>
 #include <shale/kernels/dropout.h>
 #include <shale/kernels/launch.h>
@@ -76,6 +77,23 @@ TEST_P(Kernels, GemmIsRightInEveryLayout) {
     // Tensor cores add with fewer guard bits than fp32 arithmetic has.
     EXPECT_LT(relative_error(download(out.whole), out.all), std::max(rounding_of(out_dtype), 1e-5));
   }
+}
+
+TEST_P(Kernels, AnExponentialIsAsExactAsItsArgument) {
+  const auto exp_of = [&](const Doubles& x) {
+    const Tensor in = upload(x, DType::f32, {std::ssize(x)});
+    const Tensor out = tensor_like(in);
+    const Chunks chunks{in.size()};
+    launch<Activate>(device(), DType::f32, chunks.grid(), in, out, chunks, Activation::exp);
+    return download(out);
+  };
+  Doubles x{1e-40, -1e-40, 1e-9, -1e-9};
+  for (int step = -87 * 64; step <= 88 * 64; ++step) x.push_back(step / 64.0);
+  const Doubles y = exp_of(x);
+  for (size_t i = 0; i < x.size(); ++i) ASSERT_NEAR(y[i] / std::exp(x[i]), 1, 1e-7 * (3 + std::abs(x[i]))) << x[i];
+  EXPECT_EQ(exp_of({0, -200, -1e30, -INFINITY, 89, 1e30, INFINITY}),
+            (Doubles{1, 0, 0, 0, INFINITY, INFINITY, INFINITY}));
+  EXPECT_TRUE(std::isnan(exp_of({NAN}).front()));
 }
 
 TEST_P(Kernels, CopiesTouchOnlyTheirOwnElements) {

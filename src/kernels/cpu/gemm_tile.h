@@ -84,7 +84,7 @@ template <class Word, class T, int vectors>
   for (const Lanes* end = right + ceil_div(piece.left.columns(), Word::depth); right != end;) {
     for (Lookahead* matrix : {&ahead.left, &ahead.right, &ahead.out, &ahead.terms}) matrix->advance();
     const Lanes* pause = right + smaller(end - right, steps_between_lookaheads);
-#pragma GCC unroll 1
+#pragma GCC unroll 2
     for (; right != pause; ++right, left.first += left.step_bytes) {
       each_sum([&](Lanes& sum, int row, int vector) {
         if (row == vector) __builtin_prefetch(right + vector * strip_stride + steps_ahead);

@@ -64,24 +64,10 @@ struct Lanes {
   friend Lanes operator-(Lanes a, Lanes b) { return a.values - b.values; }
   friend Lanes operator*(Lanes a, Lanes b) { return a.values * b.values; }
   friend Lanes operator/(Lanes a, Lanes b) { return a.values / b.values; }
-  friend Lanes max(Lanes a, Lanes b) { return a.values < b.values ? b.values : a.values; }
   friend Lanes if_positive(Lanes test, Lanes yes, Lanes no) { return test.values > 0 ? yes.values : no.values; }
+  // Both give `a` if either is NaN.
+  friend Lanes max(Lanes a, Lanes b) { return a.values < b.values ? b.values : a.values; }
   friend Lanes min(Lanes a, Lanes b) { return a.values > b.values ? b.values : a.values; }
-  // In half the instructions of Eigen's, since results below 2e-38 may be zero. It is 2^n exp(r), for a small r.
-  friend Lanes exp(Lanes x) {
-    // Adding this rounds to an integer, and leaves the exponent of 2^(n - 1) in the lowest bits.
-    constexpr float rounder = 0x1.8p23F + 126;
-    x = min(max(x, -87.3F), 89.0F);
-    const Lanes rounded = x * std::numbers::log2e_v<float> + rounder;
-    const Lanes n = rounded - rounder;
-    // The first part of ln 2 is short, so that its product is exact.
-    const Lanes r = x - n * 0x1.62e4p-1F - n * 0x1.7f7d1cp-20F;
-    // Fitted to 2 exp(r), within 1e-7 of it.
-    Lanes twice = 0.016580459F;
-    for (const float coefficient : {0.083796784F, 0.3333528F, 0.9999829F, 1.9999994F, 2.0F})
-      twice = twice * r + coefficient;
-    return twice * Vector(Words(rounded.values) << 23U);
-  }
   friend Lanes log(Lanes x) { return x.array().log(); }
 #ifdef __AVX512F__
   // Eigen would take exact roots one at a time.
@@ -92,6 +78,36 @@ struct Lanes {
   friend Lanes sine(Lanes x) { return x.array().sin(); }
   friend Lanes cosine(Lanes x) { return x.array().cos(); }
 };
+
+// The largest lane. Eigen would find it in a loop through memory.
+template <int distance = Lanes::size / 2>
+float largest(Lanes x) {
+  x = max(x, Lanes::from([&](int lane) { return x.values[lane ^ distance]; }));
+  if constexpr (distance > 1) return largest<distance / 2>(x);
+  return x.values[0];
+}
+
+// Half the instructions of Eigen's, and as exact as x itself is. Results below 2e-38 may be zero.
+inline Lanes exp(Lanes x) {
+  // Fitted between 0 and 1, to within 1e-7.
+  const auto two_to_the = [](Lanes fraction) {
+    Lanes sum = 0.0018671305F;
+    for (const float coefficient : {0.009017029F, 0.055799913F, 0.24016444F, 0.6931513F, 1.0F})
+      sum = sum * fraction + coefficient;
+    return sum;
+  };
+  const Lanes power = x * std::numbers::log2e_v<float>;
+#ifdef __AVX512DQ__
+  const Lanes fraction = Lanes::Vector(_mm512_maskz_reduce_ps(0xffff, power.values, _MM_FROUND_TO_NEG_INF));
+  return Lanes::Vector(_mm512_maskz_scalef_ps(0xffff, two_to_the(fraction).values, power.values));
+#else
+  const Lanes bounded = min(max(power, -127.0F), 128.0F);
+  const Lanes whole = bounded.array().floor();
+  // Adding this leaves the exponent in the lowest bits.
+  const Lanes::Words exponent = Lanes::Words((whole + (0x1p23F + 127)).values) << 23U;
+  return two_to_the(bounded - whole) * Lanes::Vector(exponent);
+#endif
+}
 
 template <class T>
 using Packet = std::array<T, Lanes::size>;

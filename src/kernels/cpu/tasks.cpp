@@ -22,7 +22,7 @@ void define_each(Device& device, KernelList<Kernels...> /*list*/) {
 }
 
 // A tile's scores, weights and their gradients stay in a core's second-level cache.
-TileSize tile_for(const Attention& task) { return {.rows = 192, .keys = 256, .wide = !multiplies(task.q.dtype)}; }
+TileSize tile_for(const Attention& task) { return {.rows = 96, .keys = 512, .wide = !multiplies(task.q.dtype)}; }
 
 // Threads take parts of their own when there are enough. Otherwise they all work on each tile.
 int attention_workers(const Attention& task) {

@@ -22,6 +22,8 @@ struct Memory {
     std::memcpy(to, &packet, sizeof(packet));
   }
 
+  static void prefetch(const void* place) { __builtin_prefetch(place); }
+
   // For AVX2, GCC would do that memcpy in halves through the stack, and stall on reading them back whole.
   static Lanes load(const float* from) { return Lanes::Array::Map(from); }
   static void store(float* to, const Lanes& lanes) { Lanes::Array::Map(to) = lanes.array(); }
@@ -77,7 +79,7 @@ struct Team {
   }
 
   float sum(const Lanes& lanes) const { return lanes.array().sum(); }
-  float max(const Lanes& lanes) const { return lanes.array().maxCoeff(); }
+  float max(const Lanes& lanes) const { return largest(lanes); }
   bool leads() const { return true; }
 };
 

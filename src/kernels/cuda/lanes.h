@@ -102,6 +102,9 @@ SHALE_KERNEL void store_words(void* to, Words value) {
 struct Memory {
   using Lanes = cuda::Lanes;
 
+  // Other warps run while one waits.
+  SHALE_KERNEL static void prefetch(const void* /*place*/) {}
+
   template <class T>
   SHALE_KERNEL static Lanes load(const T* from) {
     const Words first = *reinterpret_cast<const Words*>(from);

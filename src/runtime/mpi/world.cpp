@@ -30,7 +30,7 @@ void wait_politely(std::span<MPI_Request> requests) {
       if (done != 0) return;
     }
     const auto waited = std::chrono::steady_clock::now() - started;
-    std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 8, 2ms));
+    std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 4, 2ms));
   }
 }
 
