@@ -35,8 +35,8 @@ TEST_P(CpuGemm, PackedAgreesWithOneDnnOnAnyNumberOfThreads) {
     const DType out_dtype = coin() ? dtype : DType::f32;
     // Two of the sizes may cross the edges of pieces.
     const int64_t m = up_to(trial % 3 == 0 ? 40 : 1200);
-    const int64_t n = up_to(trial % 3 == 1 ? 70 : 500);
-    const int64_t k = up_to(trial % 3 == 2 ? 40 : 1100);
+    const int64_t n = up_to(trial % 3 == 1 ? 70 : 700);
+    const int64_t k = up_to(trial % 3 == 2 ? 40 : 1500);
     const bool flip_a = coin();
     const bool flip_b = coin();
     SCOPED_TRACE(fmt::format("trial {}: {}x{}x{} in {}", trial, m, n, k, name_of(dtype)));

@@ -14,7 +14,11 @@ namespace {
 constexpr int64_t lanes = Lanes::size;
 // A transposed band is whole lines of the cache wide.
 constexpr int64_t band_rows = 64;
-constexpr int64_t most_columns = 288;
+// Of a piece of the right factor.
+constexpr int64_t most_words = 384 * kib / word_bytes;
+constexpr int64_t most_columns = 576;
+// Whole tiles, and whole pairs of strips.
+constexpr int64_t column_grain = 2 * lanes * tile_vectors;
 // Bounds the sums that rest between stretches.
 constexpr int64_t most_rows = 1024;
 // Fetched any earlier, the next piece's right factor would be pushed out of the cache again.
@@ -125,8 +129,12 @@ int64_t even_part(int64_t size, int64_t most, int64_t grain) {
 template <class Word, class T>
 void multiply_share(const Piece& share, Room& room) {
   const int64_t rows = even_part(share.out.rows, most_rows, band_rows);
-  const int64_t columns = even_part(share.out.columns, most_columns, 2 * lanes);
-  const int64_t depth = even_part(share.left.columns(), most_steps * Word::depth, lanes * Word::depth);
+  // A transposed left factor is packed for each piece, which favours wide pieces over deep ones.
+  const int64_t steps = even_part(ceil_div(share.left.columns(), Word::depth),
+                                  share.left.transposed ? most_steps / 2 : most_steps, lanes);
+  const int64_t depth = steps * Word::depth;
+  const int64_t widest = smaller(most_columns, most_words / steps / column_grain * column_grain);
+  const int64_t columns = even_part(share.out.columns, widest, 2 * lanes);
   // Each piece waits until the next is known.
   Piece waiting{};
   for (int64_t row = 0; row < share.out.rows; row += rows) {

@@ -52,7 +52,7 @@ struct Pairs {
 #endif
 
 constexpr int64_t word_bytes = 4;
-constexpr int64_t most_steps = 256;
+constexpr int64_t most_steps = 512;
 // In vectors. The extra one keeps neighbours out of the same set of the cache.
 constexpr int64_t strip_stride = most_steps + 1;
 constexpr int64_t packed_row_stride = most_steps / Lanes::size + 1;
