@@ -45,17 +45,16 @@ void add_to_rows(const TokenTable::Slice& slice, const Occurrences& occurrences,
                                     slice.first, dy.columns());
 }
 
-// Nothing follows an embedding's reduction to hide it. So if the ranks' lookups are far smaller than the table's
-// gradient, this gives every rank all of them, to sum for itself. Returns whether it did.
-bool pool_lookups(Communicator& ranks, int64_t table_rows, std::vector<int32_t>& ids, Tensor& dy) {
+// Nothing follows an embedding's reduction to hide it. So if all ranks' lookups fit in `room`, this gives them to every
+// rank, to sum for itself. Returns whether it did.
+bool pool_lookups(Communicator& ranks, const Tensor& room, std::vector<int32_t>& ids, Tensor& dy) {
   Device& device = dy.device();
   const std::vector<int32_t> count{static_cast<int32_t>(ids.size())};
   const int64_t most = std::ranges::max(gather_integers(device, ranks, count));
-  // A quarter of the traffic, and little memory.
-  if (most * ranks.size() * size_of(dy.dtype()) > table_rows) return false;
+  if (most * ranks.size() > room.rows()) return false;
   if (most == 0) return true;
 
-  const Tensor all(device, dy.dtype(), {most * ranks.size(), dy.columns()});
+  const Tensor all = room.slice_rows(0, most * ranks.size());
   const Tensor own = all.slice_rows(most * ranks.rank(), most);
   kernels::copy(device, dy, own.slice_rows(0, dy.rows()));
   ranks.all_gather(own, all, device.compute_stream());
@@ -70,7 +69,10 @@ bool pool_lookups(Communicator& ranks, int64_t table_rows, std::vector<int32_t>&
 void add_lookup_gradient(std::span<const TokenTable::Slice> table, std::vector<int32_t> ids, Tensor dy) {
   const int64_t table_rows = table.back().first + table.back().rows - table.front().first;
   Communicator* ranks = table.front().unit->residence().summing_ranks(*table.front().weight);
-  const bool summed = ranks != nullptr && pool_lookups(*ranks, table_rows, ids, dy);
+  // A quarter of the gradient's bytes. It is taken even if it is too small, so that the longest pass needs the most.
+  const int64_t room_rows = ranks != nullptr ? table_rows / size_of(dy.dtype()) : 0;
+  const Tensor room(dy.device(), dy.dtype(), {room_rows, dy.columns()}, Use::gradients);
+  const bool summed = ranks != nullptr && pool_lookups(*ranks, room, ids, dy);
   const Occurrences occurrences(ids);
   for (const TokenTable::Slice& slice : table) {
     Residence& home = slice.unit->residence();
